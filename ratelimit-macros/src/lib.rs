@@ -1,0 +1,66 @@
+//! The macros of `ratelimit-runtime`, which re-exports and documents them.
+//!
+//! A declaration is parsed (`options`), validated (`declaration`) and then expanded (`expand`),
+//! which cannot fail. `rewrite` puts the result into the handler.
+
+mod declaration;
+mod duration;
+mod expand;
+mod handler;
+mod key;
+mod mistakes;
+mod options;
+mod rewrite;
+mod values;
+
+use proc_macro::TokenStream;
+use quote::quote;
+
+use declaration::{Place, Rule};
+use handler::Handler;
+use mistakes::Mistakes;
+
+#[allow(missing_docs, reason = "documented where it is re-exported, so that its examples run")]
+#[proc_macro_attribute]
+pub fn rate_limit(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    let (arguments, item) = (proc_macro2::TokenStream::from(arguments), item.into());
+    let mut mistakes = Mistakes::default();
+    let rule = Rule::read(arguments.clone(), Place::Handler, &mut mistakes);
+    let handler = Handler::read(&item, &mut mistakes);
+    let (Some(rule), Some(handler), true) = (rule, handler, mistakes.is_empty()) else {
+        return quote!(#mistakes #item).into();
+    };
+    // The rewrite goes last, so that every other macro sees the signature that the user wrote.
+    let runtime = &rule.runtime;
+    handler.with_last_attribute(&quote!(#[#runtime::__private::__rate_limit(#arguments)])).into()
+}
+
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn __rate_limit(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    let item = item.into();
+    let mut mistakes = Mistakes::default();
+    let Some(mut handler) = Handler::read(&item, &mut mistakes) else {
+        return quote!(#mistakes #item).into();
+    };
+    let rules: Vec<Rule> = std::iter::once(arguments.into())
+        .chain(handler.take_attributes("__rate_limit"))
+        .filter_map(|arguments| Rule::read(arguments, Place::Handler, &mut mistakes))
+        .collect();
+    declaration::check_stack(&rules, &mut mistakes);
+    if mistakes.is_empty() {
+        rewrite::handler(handler, &rules).into()
+    } else {
+        quote!(#mistakes #handler).into()
+    }
+}
+
+#[allow(missing_docs, reason = "documented where it is re-exported, so that its examples run")]
+#[proc_macro]
+pub fn limit(arguments: TokenStream) -> TokenStream {
+    let mut mistakes = Mistakes::default();
+    match Rule::read(arguments.into(), Place::Static, &mut mistakes) {
+        Some(rule) if mistakes.is_empty() => expand::limit(&rule, false).into(),
+        _ => quote!({ #mistakes }).into(),
+    }
+}

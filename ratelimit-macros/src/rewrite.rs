@@ -1,0 +1,133 @@
+//! Rewrites a handler so that its limits are checked before its extractors run.
+//!
+//! The parameters become one extractor that merely keeps the request. The new body checks the
+//! limits, runs the real extractors, checks the limits that need their values, runs the old
+//! body, and hands its result back to the runtime for headers and refunds.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{FnArg, Ident, PatType, ReturnType, Type, parse_quote};
+
+use crate::declaration::Rule;
+use crate::expand::{self, own};
+use crate::handler::Handler;
+use crate::values::Number;
+
+pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
+    let Handler { attributes, visibility, mut signature, body } = handler;
+    let runtime = &rules[0].runtime;
+    let private = quote!(#runtime::__private);
+    let [arguments, gate, values, early, output] =
+        ["arguments", "gate", "values", "early", "output"]
+            .map(|name| Ident::new(name, Span::mixed_site()));
+
+    let parameters: Vec<PatType> = std::mem::take(&mut signature.inputs)
+        .into_iter()
+        .filter_map(|parameter| match parameter {
+            FnArg::Typed(typed) => Some(typed),
+            FnArg::Receiver(_) => None,
+        })
+        .collect();
+    let types = parameters.iter().map(|parameter| &parameter.ty);
+    let patterns = parameters.iter().map(|parameter| &parameter.pat);
+    let lint_attributes = parameters.iter().flat_map(|parameter| &parameter.attrs);
+    // `debug_handler` calls a copy of the function with as many arguments as the user wrote.
+    let padding = parameters.iter().skip(1).map(|_| quote!(_: (),));
+    signature.inputs = parse_quote!(#(#padding)* #arguments: #private::Arguments<(#(#types,)*)>);
+
+    let mut returned: Type = match signature.output {
+        ReturnType::Default => parse_quote!(()),
+        ReturnType::Type(_, returned) => *returned,
+    };
+    let respond = quote_spanned!(own(returned.span())=> #gate.respond(#output));
+    signature.output = parse_quote!(-> #private::Limited<#returned>);
+    InferOpaque.visit_type_mut(&mut returned);
+
+    let late = late_stage(rules, &gate, &private);
+    let mutable = late.is_some().then(|| quote!(mut));
+    let count = rules.len();
+    let rules = rules.iter().map(|rule| expand::rule(rule, count > 1));
+    let statements = body.stream();
+    // The outer braces keep their span, so that lints still take the function for the user's.
+    let mut block = proc_macro2::Group::new(
+        body.delimiter(),
+        quote! {
+            static __RATE_LIMIT_RULES: [#private::Rule; #count] = [#(#rules),*];
+            let (#mutable #gate, #values) = match #arguments.admit(&__RATE_LIMIT_RULES).await {
+                ::core::result::Result::Ok(admitted) => admitted,
+                ::core::result::Result::Err(#early) => return #private::Limited::new(#early),
+            };
+            #(#lint_attributes)*
+            let (#(#patterns,)*) = #values;
+            #late
+            let #output = async move {
+                // Never taken. It gives the block the return type that `?` needs to know.
+                if let ::core::option::Option::Some(#early) = ::core::option::Option::None::<#returned> {
+                    return #early;
+                }
+                { #statements }
+            }
+            .await;
+            #respond.await
+        },
+    );
+    block.set_span(body.span());
+    quote!(#(#attributes)* #visibility #signature #block)
+}
+
+/// Evaluates the expressions over the handler's arguments, and checks their limits.
+fn late_stage(rules: &[Rule], gate: &Ident, private: &TokenStream) -> Option<TokenStream> {
+    let late = rules.iter().filter(|rule| rule.is_late());
+    let mut tokens = TokenStream::new();
+    for (index, rule) in late.enumerate() {
+        let mut supplied = TokenStream::new();
+        if let Some(key) = &rule.key_by {
+            supplied.extend(quote_spanned! {own(key.span())=>
+                late.key({
+                    use #private::{ByDisplay as _, ByToKey as _};
+                    (&#private::KeyBy(&#key)).key()
+                });
+            });
+        }
+        match &rule.cost {
+            Some((Number::Expression(cost), span)) => {
+                supplied.extend(quote_spanned!(own(*span)=> late.cost(#cost);));
+            }
+            Some((Number::Literal(cost), span)) => {
+                supplied.extend(quote_spanned!(own(*span)=> late.cost(#cost);));
+            }
+            None => {}
+        }
+        if let Some(quota) = &rule.quota {
+            supplied.extend(quote_spanned!(own(quota.span())=> late.quota(#quota);));
+        }
+        // A skipped limit's expressions are not evaluated.
+        tokens.extend(quote_spanned! {Span::mixed_site()=>
+            if let ::core::option::Option::Some(late) = #gate.late(#index) {
+                #supplied
+            }
+        });
+    }
+    (!tokens.is_empty()).then(|| {
+        quote_spanned! {Span::mixed_site()=>
+            #tokens
+            if let ::core::result::Result::Err(refusal) = #gate.admit_late().await {
+                return #private::Limited::new(refusal);
+            }
+        }
+    })
+}
+
+/// Replaces `impl Trait`, which cannot be written in an expression, with `_`.
+struct InferOpaque;
+
+impl VisitMut for InferOpaque {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) => *ty = parse_quote!(_),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads the options' simple values: numbers, choices, names and status lists.
+
+use std::ops::RangeInclusive;
+
+use syn::{Expr, ExprLit, Lit, UnOp};
+
+use crate::mistakes::unknown;
+
+/// A number whose value is known here, or an expression that is left to the compiler.
+#[derive(Clone)]
+pub(crate) enum Number {
+    Literal(u64),
+    Expression(Expr),
+}
+
+impl Number {
+    pub(crate) fn read(value: &Expr, what: &str, range: RangeInclusive<u64>) -> syn::Result<Self> {
+        let literal = match value {
+            Expr::Lit(ExprLit { lit: Lit::Int(int), .. }) => int
+                .base10_parse()
+                .ok()
+                .filter(|_| matches!(int.suffix().get(..1), None | Some("u" | "i"))),
+            Expr::Lit(_) => None,
+            Expr::Unary(unary) if matches!(unary.op, UnOp::Neg(_)) => None,
+            _ => return Ok(Self::Expression(value.clone())),
+        };
+        literal.filter(|number| range.contains(number)).map(Self::Literal).ok_or_else(|| {
+            let (least, most) = range.into_inner();
+            let most = if most == MAX_COUNT { "10^12".to_owned() } else { most.to_string() };
+            let message = format!("{what} must be a whole number from {least} to {most}");
+            syn::Error::new_spanned(value, message)
+        })
+    }
+
+    pub(crate) fn literal(&self) -> Option<u64> {
+        match self {
+            Self::Literal(number) => Some(*number),
+            Self::Expression(_) => None,
+        }
+    }
+}
+
+pub(crate) const MAX_COUNT: u64 = 1_000_000_000_000;
+
+/// Reads a string literal with `read`, whose complaint lands on the literal.
+pub(crate) fn text<T>(
+    value: &Expr,
+    example: &str,
+    read: impl FnOnce(&str) -> Result<T, String>,
+) -> syn::Result<T> {
+    let result = match value {
+        Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) => read(literal.value().trim()),
+        _ => Err(format!("expected a string literal, as in `{example}`")),
+    };
+    result.map_err(|message| syn::Error::new_spanned(value, message))
+}
+
+pub(crate) fn choice<T: Copy>(
+    kind: &str,
+    written: &str,
+    choices: &[(&str, T)],
+) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(written));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        unknown(kind, written, &choices.iter().map(|(name, _)| *name).collect::<Vec<_>>())
+    })
+}
+
+/// A name goes into Redis keys, headers and metric labels without escaping.
+pub(crate) fn name(written: &str) -> Result<String, String> {
+    let plain = written.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/".contains(c));
+    if plain && (1..=64).contains(&written.len()) {
+        Ok(written.to_owned())
+    } else {
+        Err("a name is 1 to 64 ASCII letters, digits and `-_.:/`, as in `\"sign-up\"`".to_owned())
+    }
+}
+
+pub(crate) fn statuses(written: &str) -> Result<Vec<RangeInclusive<u16>>, String> {
+    let status = |item: &str| {
+        let item = item.trim().to_lowercase();
+        let range = match item.strip_suffix("xx") {
+            Some(class) => class.parse::<u8>().ok().map(|c| u16::from(c) * 100).map(|c| c..=c + 99),
+            None => item.parse().ok().map(|code| code..=code),
+        };
+        range.filter(|range| (100..600).contains(range.start())).ok_or_else(|| {
+            format!("`{item}` is not a status; list classes or codes, as in \"2xx\" or \"401,403\"")
+        })
+    };
+    written.split(',').map(status).collect()
+}

@@ -1,0 +1,17 @@
+//! Both twins on an injected clock: random histories, worked cases and the stored format.
+
+mod cases;
+mod format;
+mod model;
+mod property;
+mod twins;
+
+use super::CounterKey;
+use crate::digest::Digest;
+use crate::quantity::Moment;
+
+const START: Moment = Moment(1_800_000_000_123_456);
+
+fn key(client: &str) -> CounterKey {
+    CounterKey::new(Digest::default(), None, Digest::default().then("test", client.as_bytes()))
+}

@@ -1,0 +1,84 @@
+//! The headers that tell a client where it stands.
+
+use std::fmt::Write;
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::engine::Standing;
+
+/// Which headers describe the tightest limit. `Retry-After` is sent in every style.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeaderStyle {
+    /// `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset`.
+    #[default]
+    XRateLimit,
+    /// `RateLimit-Limit`, `RateLimit-Remaining` and `RateLimit-Reset`.
+    RateLimit,
+    /// The `RateLimit` and `RateLimit-Policy` fields of the IETF's drafts 8 to 11.
+    Ietf,
+    /// None.
+    None,
+}
+
+pub(super) const X_RATE_LIMIT: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-reset"),
+];
+const RATE_LIMIT: [HeaderName; 3] = [
+    HeaderName::from_static("ratelimit-limit"),
+    HeaderName::from_static("ratelimit-remaining"),
+    HeaderName::from_static("ratelimit-reset"),
+];
+const IETF: HeaderName = HeaderName::from_static("ratelimit");
+const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+
+impl HeaderStyle {
+    pub(super) fn write(self, standing: &Standing, headers: &mut HeaderMap) {
+        let [limit, remaining, reset] = match self {
+            Self::XRateLimit => X_RATE_LIMIT,
+            Self::RateLimit => RATE_LIMIT,
+            Self::Ietf => return write_ietf(standing, headers),
+            Self::None => return,
+        };
+        headers.insert(limit, standing.capacity.get().into());
+        headers.insert(remaining, standing.remaining.get().into());
+        headers.insert(reset, standing.reset.seconds_rounded_up().into());
+    }
+
+    pub(super) fn is_in(self, headers: &HeaderMap) -> bool {
+        let [name, ..] = match self {
+            Self::XRateLimit => X_RATE_LIMIT,
+            Self::RateLimit => RATE_LIMIT,
+            Self::Ietf | Self::None => return headers.contains_key(IETF),
+        };
+        headers.contains_key(name)
+    }
+}
+
+/// A name made from the handler's path would show the app's insides to its clients.
+pub(super) fn policy_name(standing: &Standing) -> &'static str {
+    standing.limit.0.declared.name.unwrap_or("default")
+}
+
+fn write_ietf(standing: &Standing, headers: &mut HeaderMap) {
+    let name = policy_name(standing);
+    let mut policy = format!("\"{name}\";q={}", standing.count.get());
+    match standing.limit.window() {
+        None => policy += ";qu=\"concurrent-requests\"",
+        // The draft has whole seconds only, and a rounded window would misstate the rate.
+        Some(window) if window.subsec_nanos() == 0 => {
+            let _ = write!(policy, ";w={}", window.as_secs());
+        }
+        Some(_) => {}
+    }
+    let (remaining, reset) = (standing.remaining.get(), standing.reset.seconds_rounded_up());
+    for (header, value) in
+        [(IETF_POLICY, policy), (IETF, format!("\"{name}\";r={remaining};t={reset}"))]
+    {
+        if let Ok(value) = HeaderValue::try_from(value) {
+            headers.insert(header, value);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The responses that the limiter makes itself.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::Response;
+use serde_json::json;
+
+use super::headers::{HeaderStyle, policy_name};
+use crate::algorithm::Verdict;
+use crate::engine::{Denial, Standing};
+use crate::identity::{KeyHeader, Unidentified};
+use crate::limit::Source;
+use crate::limiter::{Decision, RateLimiter};
+use crate::observe;
+
+const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
+
+/// A request that is over a limit, as [`Builder::refusal`](crate::Builder::refusal) sees it.
+#[derive(Debug)]
+pub struct Refusal(Standing);
+
+impl Refusal {
+    /// The limit's `name`, if it was given one.
+    #[must_use]
+    pub fn name(&self) -> Option<&'static str> {
+        self.0.limit.0.declared.name
+    }
+
+    /// The count that applies to this client, or a token bucket's burst.
+    #[must_use]
+    pub fn limit(&self) -> u64 {
+        self.0.capacity.get()
+    }
+
+    /// The whole seconds of `Retry-After`. `None` if the request can never fit.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Verdict::Wait(wait) = self.0.verdict else { return None };
+        Some(Duration::from_secs(wait.seconds_rounded_up().max(1)))
+    }
+}
+
+pub(super) enum Reason {
+    Limited(Standing),
+    Unavailable,
+    Unidentified(Unidentified),
+    /// The `key_by` value with this name is blank.
+    Blank(&'static str),
+}
+
+type Custom = Box<dyn Fn(&Refusal) -> Response + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Responder {
+    pub(crate) style: HeaderStyle,
+    pub(crate) problem_details: bool,
+    pub(crate) custom: Option<Custom>,
+}
+
+impl Responder {
+    pub(super) fn refuse(&self, reason: &Reason, key_header: &KeyHeader) -> Response {
+        let unidentified = match reason {
+            Reason::Limited(standing) => return self.too_many_requests(standing),
+            Reason::Unavailable => return self.unavailable(),
+            Reason::Blank(subject) => {
+                return self.explain(StatusCode::BAD_REQUEST, &format!("Missing {subject}"));
+            }
+            Reason::Unidentified(unidentified) => unidentified,
+        };
+        match unidentified {
+            Unidentified::Missing { sources, rationed } => {
+                self.missing(sources, *rationed, key_header)
+            }
+            Unidentified::Ambiguous(source) => {
+                let detail = format!(
+                    "The {} is sent twice with different values",
+                    describe(*source, key_header)
+                );
+                self.explain(StatusCode::BAD_REQUEST, &detail)
+            }
+            Unidentified::Unverified | Unidentified::VerifierFailed => self.unavailable(),
+            Unidentified::Denied => self.explain(StatusCode::FORBIDDEN, "Forbidden"),
+            Unidentified::SetUp(fix) => self.set_up_mistake(fix),
+        }
+    }
+
+    pub(super) fn set_up_mistake(&self, fix: &'static str) -> Response {
+        observe::set_up_mistake(fix);
+        self.explain(StatusCode::INTERNAL_SERVER_ERROR, "Internal Server Error")
+    }
+
+    fn too_many_requests(&self, standing: &Standing) -> Response {
+        const STATUS: StatusCode = StatusCode::TOO_MANY_REQUESTS;
+        let refusal = Refusal(*standing);
+        let mut response = match &self.custom {
+            Some(custom) => custom(&refusal),
+            None if self.problem_details => {
+                problem(STATUS, "quota-exceeded", &[policy_name(standing)])
+            }
+            None => json(STATUS, "application/json", r#"{"detail":"Too Many Requests"}"#.into()),
+        };
+        if response.status() == StatusCode::OK {
+            *response.status_mut() = STATUS;
+        }
+        let headers = response.headers_mut();
+        self.style.write(standing, headers);
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if let Some(wait) = refusal.retry_after() {
+            headers.insert(RETRY_AFTER, wait.as_secs().into());
+        }
+        response
+    }
+
+    fn unavailable(&self) -> Response {
+        const STATUS: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
+        let mut response = if self.problem_details {
+            problem(STATUS, "temporary-reduced-capacity", &[])
+        } else {
+            self.explain(STATUS, "Service Unavailable")
+        };
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        response
+    }
+
+    fn missing(&self, sources: &[Source], rationed: bool, key_header: &KeyHeader) -> Response {
+        let mut names: Vec<String> =
+            sources.iter().map(|source| describe(*source, key_header)).collect();
+        names.dedup();
+        let mut detail = format!("Missing a valid {}", names.join(" or "));
+        if rationed {
+            detail += "; this address has sent too many unknown API keys, so try again in a minute";
+        }
+        if sources.iter().all(|source| source.argument().is_some()) {
+            return self.explain(StatusCode::BAD_REQUEST, &detail);
+        }
+        let mut response = self.explain(StatusCode::UNAUTHORIZED, &detail);
+        if sources.contains(&Source::ApiKey) {
+            let scheme = if let KeyHeader::Bearer = key_header { "Bearer" } else { "ApiKey" };
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
+        }
+        response
+    }
+
+    pub(super) fn explain(&self, status: StatusCode, detail: &str) -> Response {
+        let (media_type, body) = if self.problem_details {
+            let (title, status) = (status.canonical_reason(), status.as_u16());
+            (
+                "application/problem+json",
+                json!({ "title": title, "status": status, "detail": detail }),
+            )
+        } else {
+            ("application/json", json!({ "detail": detail }))
+        };
+        json(status, media_type, body.to_string().into())
+    }
+}
+
+fn describe(source: Source, key_header: &KeyHeader) -> String {
+    match (source, key_header) {
+        (Source::ApiKey, KeyHeader::Bearer) => "API key in the authorization header".to_owned(),
+        (Source::ApiKey, KeyHeader::Plain(name)) => format!("API key in the {name} header"),
+        (Source::Header(name), _) => format!("{name} header"),
+        (Source::Query(name) | Source::Path(name), _) => {
+            format!("{name} {} parameter", source.word())
+        }
+        (Source::Ip | Source::User | Source::Tenant, _) => source.word().to_owned(),
+    }
+}
+
+fn problem(status: StatusCode, kind: &str, policies: &[&str]) -> Response {
+    let body = json!({
+        "type": format!("{PROBLEM_TYPES}#{kind}"),
+        "title": status.canonical_reason(),
+        "status": status.as_u16(),
+        "violated-policies": policies,
+    });
+    json(status, "application/problem+json", body.to_string().into())
+}
+
+fn json(status: StatusCode, media_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+impl RateLimiter {
+    /// The 429 or 503 that the attribute would send, if `decision` is a refusal.
+    #[must_use]
+    pub fn response_for(&self, decision: &Decision) -> Option<Response> {
+        Some(match (decision.denial?, decision.standing()) {
+            (Denial::Limited, Some(standing)) => self.0.responder.too_many_requests(&standing),
+            _ => self.0.responder.unavailable(),
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! What one request has been charged, across all its stages.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use axum::http::Extensions;
+use axum::http::request::Parts;
+use axum::response::Response;
+use parking_lot::Mutex;
+
+use super::refusal::Responder;
+use crate::engine::{Claim, Claims};
+use crate::limiter::RateLimiter;
+use crate::quantity::Units;
+
+const NO_LIMITER: &str = "no limiter is installed; serve the app with \
+    `limiter.make_service(app)?`, or add `.layer(limiter.clone())` after its routes and after \
+    any `RateLimitLayer`";
+
+/// In-flight slots are held for as long as this lives.
+pub(super) struct Visit {
+    pub(super) limiter: RateLimiter,
+    pub(super) ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) claims: Claims,
+    /// A gate further out will write the headers.
+    pub(super) entered: bool,
+    /// A gate has refused the request, and given everything back.
+    pub(super) refused: bool,
+    /// Where the claims of the innermost gate begin.
+    pub(super) innermost: usize,
+    /// A limit of that gate has a `cost`, even if this client is exempt from it.
+    pub(super) priced: bool,
+    pub(super) settling: Settling,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Settling {
+    #[default]
+    Impossible,
+    /// The handler has a `Charge`.
+    Possible,
+    Done,
+}
+
+impl Visit {
+    /// A limiter that is installed twice keeps one ledger, so that refunds reach every stage.
+    pub(super) fn begin(limiter: &RateLimiter, extensions: &mut Extensions) {
+        let visit = Arc::new(Self { limiter: limiter.clone(), ledger: Mutex::default() });
+        if let Some(outer) = extensions.insert(visit)
+            && Arc::ptr_eq(&outer.limiter.0, &limiter.0)
+        {
+            extensions.insert(outer);
+        }
+    }
+
+    pub(super) fn of(parts: &Parts) -> Result<Arc<Self>, Response> {
+        let visit = parts.extensions.get().cloned();
+        visit.ok_or_else(|| Responder::default().set_up_mistake(NO_LIMITER))
+    }
+
+    /// Concludes the claims in `range` that `keep` has a verdict on.
+    pub(super) async fn conclude(
+        &self,
+        range: Range<usize>,
+        keep: impl Fn(&Claim) -> Option<bool>,
+    ) {
+        let Some(engine) = &self.limiter.0.engine else { return };
+        let changes: Vec<_> = self
+            .ledger
+            .lock()
+            .claims
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, _)| range.contains(index))
+            .filter_map(|(index, claim)| Some((index, engine.conclude(claim, keep(claim)?))))
+            .collect();
+        for (index, change) in changes {
+            if let Some(reading) = change.await {
+                self.ledger.lock().claims[index].reading = Some(reading);
+            }
+        }
+    }
+
+    /// Corrects the cost of the innermost gate's limits: those with a `cost`, if any has one.
+    pub(super) async fn settle(&self, actual: Units) {
+        let Some(engine) = &self.limiter.0.engine else { return };
+        let changes: Vec<_> = {
+            let mut ledger = self.ledger.lock();
+            if std::mem::replace(&mut ledger.settling, Settling::Done) == Settling::Done {
+                return;
+            }
+            let (innermost, priced) = (ledger.innermost, ledger.priced);
+            let claims = ledger.claims.iter_mut().enumerate().skip(innermost);
+            let metered = claims.filter(|(_, claim)| claim.priced == priced);
+            metered.map(|(index, claim)| (index, engine.settle(claim, actual))).collect()
+        };
+        for (index, change) in changes {
+            if let Some(settlement) = change.await {
+                self.ledger.lock().claims[index].add_settlement(settlement);
+            }
+        }
+    }
+}
+
+impl Ledger {
+    /// Notes that the claims so far may be given back, so that their refusals are not remembered.
+    pub(super) fn mark_refundable(&self, from: usize) {
+        self.claims.iter().skip(from).for_each(|claim| claim.limit.0.mark_refundable());
+    }
+}

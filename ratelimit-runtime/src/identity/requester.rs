@@ -1,0 +1,188 @@
+//! Reads a limit's key sources from one request.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use axum::extract::rejection::RawPathParamsRejection;
+use axum::extract::{FromRequestParts, RawPathParams};
+use axum::http::HeaderValue;
+use axum::http::request::Parts;
+use futures_util::FutureExt;
+
+use super::verifier::Answer;
+use super::{Caller, Client, Identities};
+use crate::limit::{Quota, Rule, Source};
+
+/// Why a request has no client.
+pub(crate) enum Unidentified {
+    /// Not final: call [`Requester::verify`] and ask again.
+    Unverified,
+    /// No alternative is present. These are the first sources that each lacks.
+    Missing {
+        sources: Vec<Source>,
+        rationed: bool,
+    },
+    /// The source was sent twice with different values, and the app might read either.
+    Ambiguous(Source),
+    VerifierFailed,
+    Denied,
+    /// The app is set up wrongly; the text names the fix.
+    SetUp(&'static str),
+}
+
+pub(crate) struct Requester<'a> {
+    identities: &'a Identities,
+    pub(crate) parts: &'a mut Parts,
+    address: Option<IpAddr>,
+    api_key: Option<Answer>,
+}
+
+impl<'a> Requester<'a> {
+    pub(crate) fn new(identities: &'a Identities, parts: &'a mut Parts) -> Self {
+        Self { identities, parts, address: None, api_key: None }
+    }
+
+    /// Whether the request is on the allowlist. The denylist comes first.
+    pub(crate) fn is_exempt(&mut self) -> Result<bool, Unidentified> {
+        let Identities { allowed, denied, .. } = self.identities;
+        let by_address = !(allowed.ranges.is_empty() && denied.ranges.is_empty());
+        let address = if by_address { Some(self.address()?) } else { None };
+        if by_address && denied.has(address, [None, None]) {
+            return Err(Unidentified::Denied);
+        }
+        let by_caller = !(allowed.callers.is_empty() && denied.callers.is_empty());
+        let callers = if by_caller {
+            [self.parts.extensions.get::<Caller>(), self.key_holder()?]
+        } else {
+            [None, None]
+        };
+        if denied.has(None, callers) {
+            return Err(Unidentified::Denied);
+        }
+        Ok(allowed.has(address, callers))
+    }
+
+    /// Who `rule` counts, apart from its `key_by`, and their plan's quota.
+    pub(crate) fn identify(
+        &mut self,
+        rule: &Rule,
+    ) -> Result<(Client, Option<Quota>), Unidentified> {
+        let budget = rule.limit.0;
+        // Whatever this request brings, so that a mistake shows on the first one.
+        if budget.names().needs_address {
+            self.address()?;
+        }
+        if budget.names().needs_verifier && self.identities.verifier.is_none() {
+            return Err(Unidentified::SetUp(Self::NO_VERIFIER));
+        }
+        let mut missing = smallvec::SmallVec::<[Source; 2]>::new();
+        'alternatives: for sources in budget.declared.alternatives(rule.key_by.is_some()) {
+            let mut client = Client::default();
+            for &source in *sources {
+                let Some(extended) = self.extend(client, source)? else {
+                    missing.push(source);
+                    continue 'alternatives;
+                };
+                client = extended;
+            }
+            let caller = match budget.declared.plans {
+                [] => None,
+                _ if sources.contains(&Source::ApiKey) => self.key_holder()?,
+                _ => self.caller()?,
+            };
+            let plan = caller.and_then(|caller| caller.plan.as_deref());
+            return Ok((client, plan.and_then(|plan| budget.declared.plan(plan))));
+        }
+        let rationed = matches!(self.api_key, Some(Answer::Rationed));
+        Err(Unidentified::Missing { sources: missing.into_vec(), rationed })
+    }
+
+    pub(crate) const NO_VERIFIER: &'static str =
+        "`key = \"api_key\"` needs `.verify_api_key(…)` on the limiter's builder";
+
+    /// Looks up the request's API key.
+    pub(crate) async fn verify(&mut self) {
+        let (identities, parts) = (self.identities, &*self.parts);
+        let address = || match identities.addresses.client(parts) {
+            Ok(address) => Client::default().and_address(address, identities.grouping),
+            Err(_) => Client::default(),
+        };
+        self.api_key = Some(match (&identities.verifier, self.sent_key().ok()) {
+            (Some(verifier), Some(Some(key))) => verifier.verify(key, address).await,
+            (_, None) => Answer::Ambiguous,
+            _ => Answer::Unknown,
+        });
+    }
+
+    fn sent_key(&self) -> Result<Option<&[u8]>, Unidentified> {
+        let header = &self.identities.key_header;
+        let keys = self.parts.headers.get_all(header.name()).into_iter().map(|v| header.key(v));
+        only(keys, Source::ApiKey)
+    }
+
+    /// `None` if the source is absent.
+    fn extend(&mut self, client: Client, source: Source) -> Result<Option<Client>, Unidentified> {
+        let text = |value: Option<&String>| client.and_text(source, value?.as_bytes());
+        Ok(match source {
+            Source::Ip => Some(client.and_address(self.address()?, self.identities.grouping)),
+            Source::ApiKey => text(self.key_holder()?.map(|caller| &caller.id)),
+            Source::User => text(self.caller()?.map(|caller| &caller.id)),
+            Source::Tenant => text(self.caller()?.and_then(|caller| caller.tenant.as_ref())),
+            Source::Header(name) => {
+                let values =
+                    self.parts.headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+                only(values.map(<[u8]>::trim_ascii), source)?
+                    .and_then(|v| client.and_text(source, v))
+            }
+            Source::Query(name) => {
+                let query = self.parts.uri.query().unwrap_or_default();
+                let pairs = form_urlencoded::parse(query.as_bytes());
+                let values = pairs.filter(|(key, _)| key == name).map(|(_, value)| value);
+                let value: Option<Cow<str>> = only(values, source)?;
+                value.and_then(|value| client.and_text(source, value.as_bytes()))
+            }
+            Source::Path(name) => {
+                // The extractor only reads an extension, so it is ready at once.
+                let found: Option<Result<RawPathParams, RawPathParamsRejection>> =
+                    RawPathParams::from_request_parts(self.parts, &()).now_or_never();
+                found.and_then(Result::ok).and_then(|parameters| {
+                    let (_, value) = parameters.iter().filter(|(key, _)| *key == name).last()?;
+                    client.and_text(source, value.as_bytes())
+                })
+            }
+        })
+    }
+
+    fn address(&mut self) -> Result<IpAddr, Unidentified> {
+        if let Some(address) = self.address {
+            return Ok(address);
+        }
+        let address = self.identities.addresses.client(self.parts).map_err(Unidentified::SetUp)?;
+        Ok(*self.address.insert(address))
+    }
+
+    fn caller(&self) -> Result<Option<&Caller>, Unidentified> {
+        self.parts.extensions.get().map_or_else(|| self.key_holder(), |caller| Ok(Some(caller)))
+    }
+
+    fn key_holder(&self) -> Result<Option<&Caller>, Unidentified> {
+        match &self.api_key {
+            None if self.identities.verifier.is_some() => Err(Unidentified::Unverified),
+            Some(Answer::Known(caller)) => Ok(Some(caller)),
+            Some(Answer::Ambiguous) => Err(Unidentified::Ambiguous(Source::ApiKey)),
+            Some(Answer::Failed) => Err(Unidentified::VerifierFailed),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// The value of a source that may be repeated, but not with different values.
+fn only<T: PartialEq>(
+    mut values: impl Iterator<Item = T>,
+    source: Source,
+) -> Result<Option<T>, Unidentified> {
+    match values.next() {
+        Some(first) if values.any(|other| other != first) => Err(Unidentified::Ambiguous(source)),
+        first => Ok(first),
+    }
+}

@@ -1,0 +1,176 @@
+//! Asks the app whose an API key is, without letting a flood of keys reach its database.
+
+use std::convert::identity;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::BoxError;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderName, HeaderValue};
+use futures_util::future::BoxFuture;
+use quick_cache::sync::Cache;
+use tokio::sync::Semaphore;
+
+use super::{Caller, Client};
+use crate::algorithm::{Action, CounterKey, Op, Terms, Verdict};
+use crate::digest::Digest;
+use crate::observe::Throttle;
+use crate::quantity::{Clock, Micros, Moment, Units};
+use crate::store::MemoryStore;
+
+/// A longer key is unknown without asking.
+const MAX_KEY: usize = 4096;
+const KNOWN_FOR: Micros = Micros(30 * Micros::SECOND.0);
+const UNKNOWN_FOR: Micros = Micros(5 * Micros::SECOND.0);
+const FAILED_FOR: Micros = Micros::SECOND;
+const CACHED_KEYS: usize = 100_000;
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Lookups per address that find no caller.
+const RATION: Terms = Terms::sliding(Units(30), Micros(60 * Micros::SECOND.0));
+/// Lookups of one address wait their turn, so that many good keys arriving at once through one
+/// gateway cannot use up the ration while their answers are pending.
+const LOOKUPS_AT_ONCE: usize = 16;
+
+pub(crate) type Lookup =
+    Box<dyn Fn(String) -> BoxFuture<'static, Result<Option<Caller>, BoxError>> + Send + Sync>;
+
+/// Where requests carry their API key.
+pub(crate) enum KeyHeader {
+    Plain(HeaderName),
+    Bearer,
+}
+
+impl KeyHeader {
+    pub(crate) fn name(&self) -> &HeaderName {
+        static BEARER: HeaderName = AUTHORIZATION;
+        match self {
+            Self::Plain(name) => name,
+            Self::Bearer => &BEARER,
+        }
+    }
+
+    /// The key in a value of this header; blank if there is none.
+    pub(super) fn key<'a>(&self, value: &'a HeaderValue) -> &'a [u8] {
+        let value = value.as_bytes().trim_ascii();
+        match (self, value.split_at_checked("Bearer".len())) {
+            (Self::Plain(_), _) => value,
+            (Self::Bearer, Some((scheme, token @ [b' ' | b'\t', ..])))
+                if scheme.eq_ignore_ascii_case(b"Bearer") =>
+            {
+                token.trim_ascii()
+            }
+            (Self::Bearer, _) => b"",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Answer {
+    Known(Arc<Caller>),
+    Unknown,
+    /// Not looked up: the address has sent too many unknown keys.
+    Rationed,
+    /// Not looked up: the request has two different keys.
+    Ambiguous,
+    Failed,
+}
+
+#[derive(Clone)]
+struct Cached {
+    answer: Answer,
+    until: Moment,
+}
+
+pub(crate) struct Verifier {
+    lookup: Lookup,
+    clock: Clock,
+    /// Apart from `recent`, so that invented keys cannot push good ones out.
+    known: Cache<Digest, Cached>,
+    /// Every answer. Requests that bring the same key at the same time share one lookup.
+    recent: Cache<Digest, Cached>,
+    rations: MemoryStore,
+    /// By the first byte of the address's hash.
+    turns: Vec<Semaphore>,
+    failures: Throttle,
+}
+
+impl Verifier {
+    pub(crate) fn new(lookup: Lookup) -> Self {
+        Self {
+            lookup,
+            clock: Clock::new(),
+            known: Cache::new(CACHED_KEYS),
+            recent: Cache::new(CACHED_KEYS / 10),
+            rations: MemoryStore::new(CACHED_KEYS),
+            turns: (0..=u8::MAX).map(|_| Semaphore::new(LOOKUPS_AT_ONCE)).collect(),
+            failures: Throttle::default(),
+        }
+    }
+
+    pub(super) async fn verify(&self, key: &[u8], address: impl FnOnce() -> Client) -> Answer {
+        let (Ok(key), 1..=MAX_KEY) = (str::from_utf8(key), key.len()) else {
+            return Answer::Unknown;
+        };
+        let digest = Digest::default().then("api_key", key.as_bytes());
+        let now = self.clock.now();
+        let address = match self.known.get(&digest) {
+            Some(cached) if cached.until > now => return cached.answer,
+            // A key that was good is looked up again even from an address that is rationed.
+            Some(_) => None,
+            None => Some(address()),
+        };
+        self.recent.remove_if(&digest, |cached| cached.until <= now);
+        let answer = self.recent.get_or_insert_async(&digest, self.look_up(key, digest, address));
+        Box::pin(answer).await.map_or_else(identity, |cached| cached.answer)
+    }
+
+    /// `Err` is an answer that must not be cached, since it is about the address.
+    async fn look_up(
+        &self,
+        key: &str,
+        digest: Digest,
+        from: Option<Client>,
+    ) -> Result<Cached, Answer> {
+        let cached = if let Some(address) = from {
+            let _turn = self.turns[usize::from(address.0.bytes()[0])].acquire().await;
+            // Charged first, so that a client cannot dodge the ration by hanging up.
+            let counter = CounterKey::new(Digest::default(), None, address.0);
+            let charge = Op { key: counter, terms: RATION, action: Action::Charge };
+            let reading = self.rations.run(&[charge])[0];
+            if reading.verdict != Verdict::Fits {
+                return Err(Answer::Rationed);
+            }
+            let cached = self.ask(key).await;
+            if let Answer::Known(_) = cached.answer {
+                self.rations.run(&[charge.doing(Action::Refund(reading.expiry))]);
+            }
+            cached
+        } else {
+            self.ask(key).await
+        };
+        match cached.answer {
+            Answer::Known(_) => self.known.insert(digest, cached.clone()),
+            Answer::Unknown => drop(self.known.remove(&digest)),
+            Answer::Rationed | Answer::Ambiguous | Answer::Failed => {}
+        }
+        Ok(cached)
+    }
+
+    async fn ask(&self, key: &str) -> Cached {
+        let found = tokio::time::timeout(TIMEOUT, (self.lookup)(key.to_owned())).await;
+        let (answer, lasts) = match found.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok(Some(caller)) => (Answer::Known(Arc::new(caller)), KNOWN_FOR),
+            Ok(None) => (Answer::Unknown, UNKNOWN_FOR),
+            Err(error) => {
+                if let Some(suppressed) = self.failures.pass(()) {
+                    // A database error may well quote the key that it was asked for.
+                    let error = error.to_string().replace(key, "<api key>");
+                    tracing::error!(?error, suppressed, "the API key verifier failed");
+                }
+                (Answer::Failed, FAILED_FOR)
+            }
+        };
+        Cached { answer, until: self.clock.now() + lasts }
+    }
+}

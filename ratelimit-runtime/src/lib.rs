@@ -1,0 +1,65 @@
+#![doc = include_str!("crate.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+#![allow(clippy::result_large_err, reason = "a refusal is a whole response, as in axum")]
+
+mod algorithm;
+mod digest;
+mod engine;
+mod error;
+mod http;
+mod identity;
+mod limit;
+mod limiter;
+mod observe;
+mod quantity;
+mod store;
+
+/// Declares a [`Limit`] that handlers, layers and direct calls can share.
+///
+/// It takes the options of [`rate_limit`], except those that need a handler's arguments.
+///
+/// ```
+/// use ratelimit_runtime::{Limit, limit, rate_limit};
+///
+/// static API: Limit = limit!(1000, per = "1h", name = "api");
+///
+/// #[rate_limit(use = API)]
+/// async fn list() {}
+///
+/// #[rate_limit(use = API, cost = 50)]
+/// async fn export() {}
+/// ```
+pub use ratelimit_macros::limit;
+#[doc = include_str!("rate_limit.md")]
+pub use ratelimit_macros::rate_limit;
+/// The version of the redis crate that [`RateLimiter::redis_client`] takes.
+#[cfg(feature = "redis")]
+pub use redis;
+
+pub use self::algorithm::Algorithm;
+pub use self::engine::{ActiveOverride, Mode};
+pub use self::error::{Error, ErrorKind};
+#[cfg(feature = "utoipa")]
+pub use self::http::TooManyRequests;
+pub use self::http::{
+    Charge, HeaderStyle, MakeService, RateLimit, RateLimitLayer, Refusal, WithLimiter,
+};
+pub use self::identity::{Caller, Key, ToKey};
+pub use self::limit::{Limit, OnStoreError, Quota};
+pub use self::limiter::{Builder, Check, Decision, LimitRef, Override, RateLimiter};
+pub use self::store::{FaultSwitch, Health};
+
+/// For generated code only. It changes without notice.
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory::submit;
+    pub use ratelimit_macros::__rate_limit;
+
+    pub use crate::algorithm::Algorithm;
+    pub use crate::http::{Arguments, Limited};
+    pub use crate::identity::{ByDisplay, ByToKey, KeyBy};
+    pub use crate::limit::{
+        Budget, Declaration, OnStoreError, Quota, Rule, Source, count, is_among, plan_count,
+    };
+    pub use crate::quantity::{Micros, Units};
+}

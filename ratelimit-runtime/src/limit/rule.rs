@@ -1,0 +1,64 @@
+//! How one handler or layer draws on a limit.
+
+use axum::http::request::Parts;
+
+use super::Limit;
+use crate::quantity::Units;
+
+/// A limit, with the options that may stand beside `use`.
+#[derive(Clone, Copy, Debug)]
+pub struct Rule {
+    pub(crate) limit: Limit,
+    /// `Some` whenever a `cost` is written, even one that is computed later.
+    pub(crate) cost: Option<Units>,
+    skip_if: Option<fn(&Parts) -> bool>,
+    /// What to call the `key_by` value when it is blank.
+    pub(crate) key_by: Option<&'static str>,
+    /// The rule waits for the extractors.
+    pub(crate) late: bool,
+}
+
+impl Rule {
+    /// The limit as it is declared.
+    #[must_use]
+    pub const fn new(limit: Limit) -> Self {
+        Self { limit, cost: limit.0.declared.cost, skip_if: None, key_by: None, late: false }
+    }
+
+    /// A literal cost.
+    #[must_use]
+    #[track_caller]
+    pub const fn costing(self, cost: u64) -> Self {
+        self.limit.0.declared.assert_fits(Units::new(cost));
+        Self { cost: Some(Units::new(cost)), ..self }
+    }
+
+    /// A cost that is supplied after the extractors.
+    #[must_use]
+    pub const fn priced_later(self) -> Self {
+        Self { cost: Some(Units::ONE), ..self }
+    }
+
+    /// A condition besides the limit's own.
+    #[must_use]
+    pub const fn skip_if(self, skip: fn(&Parts) -> bool) -> Self {
+        Self { skip_if: Some(skip), ..self }
+    }
+
+    /// A key that is supplied after the extractors.
+    #[must_use]
+    pub const fn key_by(self, subject: &'static str) -> Self {
+        Self { key_by: Some(subject), ..self }
+    }
+
+    /// Checked after the extractors.
+    #[must_use]
+    pub const fn late(self) -> Self {
+        Self { late: true, ..self }
+    }
+
+    pub(crate) fn skips(&self, parts: &Parts) -> bool {
+        self.skip_if.is_some_and(|skip| skip(parts))
+            || self.limit.0.declared.skip_if.is_some_and(|skip| skip(parts))
+    }
+}

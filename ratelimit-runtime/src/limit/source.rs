@@ -1,0 +1,58 @@
+//! The parts of a request that can say who the client is.
+
+use std::fmt;
+
+/// One source of a `key`. `global` is the alternative with no sources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The client's address.
+    Ip,
+    /// The caller that the verifier returned.
+    ApiKey,
+    /// The caller's id.
+    User,
+    /// The caller's tenant.
+    Tenant,
+    /// A header, by its lowercase name.
+    Header(&'static str),
+    /// A query parameter.
+    Query(&'static str),
+    /// A path parameter.
+    Path(&'static str),
+}
+
+impl Source {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Ip => "ip",
+            Self::ApiKey => "api_key",
+            Self::User => "user",
+            Self::Tenant => "tenant",
+            Self::Header(_) => "header",
+            Self::Query(_) => "query",
+            Self::Path(_) => "path",
+        }
+    }
+
+    pub(crate) fn argument(self) -> Option<&'static str> {
+        match self {
+            Self::Header(name) | Self::Query(name) | Self::Path(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// An alternative as it is written in a declaration.
+    pub(crate) fn spell(alternative: &[Self]) -> String {
+        match alternative {
+            [] => "global".to_owned(),
+            sources => sources.iter().map(Self::to_string).collect::<Vec<_>>().join("+"),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.word())?;
+        self.argument().map_or(Ok(()), |name| write!(f, "({name})"))
+    }
+}

@@ -1,0 +1,344 @@
+//! A limiter's settings. They are only recorded here until `build` checks them.
+
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::BoxError;
+use axum::http::HeaderName;
+use axum::response::IntoResponse;
+
+use super::{Override, RateLimiter, Shared};
+use crate::engine::{Engine, Overrides};
+use crate::error::Error;
+use crate::http::{HeaderStyle, Refusal, Responder};
+use crate::identity::{
+    Addresses, Caller, Grouping, Identities, KeyHeader, List, Lookup, Trust, Verifier,
+};
+use crate::limit::OnStoreError;
+#[cfg(feature = "redis")]
+use crate::store::redis::{RedisStore, Settings, Target, Tls, wire::Prefix};
+use crate::store::{FaultSwitch, MemoryStore, SharedStore, Store};
+
+pub(super) enum StoreChoice {
+    #[cfg(feature = "redis")]
+    Redis(Target),
+    Memory,
+    Switched(FaultSwitch),
+    Disabled,
+}
+
+/// Sets up a [`RateLimiter`]. No method fails; [`build`](Self::build) names any mistake.
+#[must_use = "call `build`"]
+pub struct Builder {
+    store: StoreChoice,
+    prefix: String,
+    deadline: Duration,
+    max_queued: usize,
+    #[cfg(feature = "redis")]
+    tls: Tls,
+    max_clients: usize,
+    lease: Duration,
+    on_store_error: OnStoreError,
+    overrides: Vec<Override>,
+    identity: IdentitySettings,
+    responder: Responder,
+}
+
+#[derive(Default)]
+struct IdentitySettings {
+    lookup: Option<Lookup>,
+    api_key_header: Option<String>,
+    bearer: bool,
+    trusted_proxies: Option<Vec<String>>,
+    trusted_hops: Option<usize>,
+    client_ip_header: Option<String>,
+    ipv6_prefix: Option<u8>,
+    allow_ranges: Vec<String>,
+    allow_callers: Vec<String>,
+    deny_ranges: Vec<String>,
+    deny_callers: Vec<String>,
+}
+
+/// The store.
+impl Builder {
+    pub(super) fn new(store: StoreChoice) -> Self {
+        Self {
+            store,
+            prefix: "rl".to_owned(),
+            deadline: Duration::from_millis(250),
+            max_queued: 32_768,
+            #[cfg(feature = "redis")]
+            tls: Tls::default(),
+            max_clients: 1_000_000,
+            lease: Duration::from_secs(24),
+            on_store_error: OnStoreError::default(),
+            overrides: Vec::new(),
+            identity: IdentitySettings::default(),
+            responder: Responder::default(),
+        }
+    }
+
+    /// What every Redis key starts with; `rl` by default. Apps that share a Redis but not their
+    /// budgets need one each.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// How long Redis may leave a call unanswered before that is an outage: from 1 ms to a
+    /// minute, and 250 ms by default.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// What limits without their own `on_store_error` do during an outage.
+    pub fn on_store_error(self, on_store_error: OnStoreError) -> Self {
+        Self { on_store_error, ..self }
+    }
+
+    /// How many checks may wait for one Redis node that is answering; 32,768 by default. The
+    /// next gets a 503.
+    pub fn max_queued(self, max_queued: usize) -> Self {
+        Self { max_queued, ..self }
+    }
+
+    /// How many counters are kept in memory, one for each client of each limit; a million by
+    /// default. At the cap, expired ones go first, then the least used, and exhausted or banned
+    /// ones last.
+    pub fn max_clients(self, max_clients: usize) -> Self {
+        Self { max_clients, ..self }
+    }
+
+    /// How soon a dead instance's `concurrent` slots return: from 1 to 29 s, and 24 s by default.
+    /// Live requests renew their slots three times as often.
+    pub fn slot_lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// Trusts this certificate authority, in PEM, instead of the system's.
+    #[cfg(feature = "tls")]
+    pub fn tls_root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.root = Some(pem.into());
+        self
+    }
+
+    /// Presents this certificate and key, in PEM, to Redis.
+    #[cfg(feature = "tls")]
+    pub fn tls_client_certificate(
+        mut self,
+        certificate: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.tls.client = Some(redis::ClientTlsConfig {
+            client_cert: certificate.into(),
+            client_key: key.into(),
+        });
+        self
+    }
+
+    /// Overrides from the app's configuration. They apply to this instance, and a live override
+    /// for the same limit and client comes before them.
+    pub fn overrides(mut self, overrides: impl IntoIterator<Item = Override>) -> Self {
+        self.overrides.extend(overrides);
+        self
+    }
+}
+
+/// Who the client is.
+impl Builder {
+    /// Says whose an API key is, for `key = "api_key"`. `Ok(None)` is an unknown key, which falls
+    /// to the next alternative; an error, or no answer in 5 s, is a 503.
+    ///
+    /// A caller is cached for 30 s and an unknown key for 5 s, and each address gets 30 lookups a
+    /// minute for unknown keys. This picks a budget: it does not authenticate the request.
+    pub fn verify_api_key<F, Fut>(mut self, verify: F) -> Self
+    where
+        F: Fn(String) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<Caller>, BoxError>> + Send + 'static,
+    {
+        self.identity.lookup = Some(Box::new(move |key| Box::pin(verify(key))));
+        self
+    }
+
+    /// Reads API keys from this header instead of `X-API-Key`.
+    pub fn api_key_header(mut self, name: impl Display) -> Self {
+        self.identity.api_key_header = Some(name.to_string());
+        self
+    }
+
+    /// Reads API keys from `Authorization: Bearer …` instead of `X-API-Key`.
+    pub fn api_key_from_bearer(mut self) -> Self {
+        self.identity.bearer = true;
+        self
+    }
+
+    /// Believes the forwarding header as far as these addresses and ranges wrote it, reading from
+    /// the right. A peer on a Unix socket is trusted too; `"unix"` also trusts such a hop further
+    /// out.
+    pub fn trusted_proxies(mut self, ranges: impl IntoIterator<Item: Display>) -> Self {
+        self.identity.trusted_proxies.get_or_insert_default().extend(texts(ranges));
+        self
+    }
+
+    /// Believes the last `hops` entries of the forwarding header, whoever the peer is. Use it
+    /// only if nobody can reach the app without passing that many proxies.
+    pub fn trusted_hops(mut self, hops: usize) -> Self {
+        self.identity.trusted_hops = Some(hops);
+        self
+    }
+
+    /// The forwarding header that the trusted proxies write, if it is not `X-Forwarded-For`:
+    /// `Forwarded`, `CF-Connecting-IP`, `Fly-Client-IP`.
+    pub fn client_ip_header(mut self, name: impl Display) -> Self {
+        self.identity.client_ip_header = Some(name.to_string());
+        self
+    }
+
+    /// How many leading bits of an IPv6 address make one client; 64 by default.
+    pub fn ipv6_prefix(mut self, bits: u8) -> Self {
+        self.identity.ipv6_prefix = Some(bits);
+        self
+    }
+
+    /// Never limits requests from these addresses and ranges.
+    pub fn allow_ranges(mut self, ranges: impl IntoIterator<Item: Display>) -> Self {
+        self.identity.allow_ranges.extend(texts(ranges));
+        self
+    }
+
+    /// Never limits requests from the [`Caller`]s with these ids.
+    pub fn allow_callers(mut self, ids: impl IntoIterator<Item: Display>) -> Self {
+        self.identity.allow_callers.extend(texts(ids));
+        self
+    }
+
+    /// Answers 403 to these addresses and ranges on every limited route, even if they are allowed.
+    pub fn deny_ranges(mut self, ranges: impl IntoIterator<Item: Display>) -> Self {
+        self.identity.deny_ranges.extend(texts(ranges));
+        self
+    }
+
+    /// Answers 403 to the [`Caller`]s with these ids on every limited route, even if they are
+    /// allowed.
+    pub fn deny_callers(mut self, ids: impl IntoIterator<Item: Display>) -> Self {
+        self.identity.deny_callers.extend(texts(ids));
+        self
+    }
+}
+
+/// Responses.
+impl Builder {
+    /// Which headers describe the limit.
+    pub fn headers(mut self, style: HeaderStyle) -> Self {
+        self.responder.style = style;
+        self
+    }
+
+    /// Gives the limiter's own answers an RFC 9457 `application/problem+json` body.
+    pub fn problem_details(mut self) -> Self {
+        self.responder.problem_details = true;
+        self
+    }
+
+    /// Makes the response to a request that is over a limit. The limit's headers are added to it,
+    /// and a status of 200 becomes 429.
+    pub fn refusal<R: IntoResponse>(
+        mut self,
+        respond: impl Fn(&Refusal) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.responder.custom = Some(Box::new(move |refusal| respond(refusal).into_response()));
+        self
+    }
+}
+
+impl Builder {
+    /// Checks the settings. This does not connect, so it succeeds while Redis is down.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is malformed, out of range or at odds with another, or needs a cargo feature.
+    pub fn build(self) -> Result<RateLimiter, Error> {
+        let (seconds, millis) = (Duration::from_secs, Duration::from_millis);
+        within("deadline", &self.deadline, &(millis(1)..=seconds(60)))?;
+        within("slot_lease", &self.lease, &(seconds(1)..=seconds(29)))?;
+        within("max_queued", &self.max_queued, &(1..=100_000_000))?;
+        within("max_clients", &self.max_clients, &(1..=1_000_000_000))?;
+        let identities = self.identity.build()?;
+        let configured = self.overrides.iter().map(|change| change.entry(identities.grouping));
+        let overrides = Overrides::new(configured.collect::<Result<_, _>>()?);
+
+        let shared = |backend| Store::Shared(Box::new(SharedStore::new(backend, self.max_clients)));
+        let store = match self.store {
+            #[cfg(feature = "redis")]
+            StoreChoice::Redis(target) => {
+                let prefix = Prefix::new(&self.prefix)?;
+                let settings = Settings { prefix, deadline: self.deadline, queue: self.max_queued };
+                let redis = RedisStore::new(target, &self.tls, settings)?;
+                Some(shared(crate::store::Backend::Redis(redis)))
+            }
+            StoreChoice::Memory => Some(Store::Memory(MemoryStore::new(self.max_clients))),
+            StoreChoice::Switched(switch) => Some(shared(switch.backend(self.max_clients))),
+            StoreChoice::Disabled => None,
+        };
+        let engine = store
+            .map(|store| Engine::new(store, overrides, self.on_store_error, self.lease.into()));
+        Ok(RateLimiter(Arc::new(Shared { engine, identities, responder: self.responder })))
+    }
+}
+
+impl IdentitySettings {
+    fn build(self) -> Result<Identities, Error> {
+        let trust = Trust::new(self.trusted_proxies, self.trusted_hops)?;
+        let key_header = match (header("api_key_header", self.api_key_header)?, self.bearer) {
+            (Some(_), true) => {
+                return Err(Error::invalid(
+                    "set either `api_key_header` or `api_key_from_bearer`, not both",
+                ));
+            }
+            (Some(name), false) => KeyHeader::Plain(name),
+            (None, true) => KeyHeader::Bearer,
+            (None, false) => KeyHeader::Plain(HeaderName::from_static("x-api-key")),
+        };
+        Ok(Identities {
+            addresses: Addresses::new(trust, header("client_ip_header", self.client_ip_header)?)?,
+            grouping: Grouping::new(self.ipv6_prefix.unwrap_or(Grouping::DEFAULT_BITS))
+                .ok_or_else(|| Error::invalid("`ipv6_prefix` must be from 1 to 128"))?,
+            key_header,
+            verifier: self.lookup.map(Verifier::new),
+            allowed: List::new("allow_ranges", &self.allow_ranges, &self.allow_callers)?,
+            denied: List::new("deny_ranges", &self.deny_ranges, &self.deny_callers)?,
+        })
+    }
+}
+
+fn texts(values: impl IntoIterator<Item: Display>) -> impl Iterator<Item = String> {
+    values.into_iter().map(|value| value.to_string())
+}
+
+fn header(setting: &str, name: Option<String>) -> Result<Option<HeaderName>, Error> {
+    let parse = |name: String| {
+        let malformed =
+            |_| Error::invalid(format!("`{setting}` has {name:?}, which is not a header name"));
+        name.trim().parse().map_err(malformed)
+    };
+    name.map(parse).transpose()
+}
+
+fn within<T: PartialOrd + fmt::Debug>(
+    setting: &str,
+    value: &T,
+    range: &RangeInclusive<T>,
+) -> Result<(), Error> {
+    let (least, most) = (range.start(), range.end());
+    let mistake =
+        || Error::invalid(format!("`{setting}` must be from {least:?} to {most:?}, not {value:?}"));
+    range.contains(value).then_some(()).ok_or_else(mistake)
+}
+
+/// Leaves out the settings, since the URL holds a password.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,236 @@
+//! Limits without a request: checking, peeking at and resetting one client.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use smallvec::smallvec;
+use tokio::time::Instant;
+
+use super::{Decision, RateLimiter};
+use crate::algorithm::Action;
+use crate::engine::{Ask, Claim, Claims, Denial, Engine, Mode};
+use crate::error::Error;
+use crate::identity::{Client, Key, ToKey};
+use crate::limit::{Limit, Quota, registry};
+use crate::quantity::{Micros, Units};
+use crate::store::{Leeway, Origin};
+
+/// How often a waiting check asks when nobody can say how long the wait is.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// A limit, given as itself or by its name. Names reach the limits of attributes too.
+#[derive(Clone, Copy, Debug)]
+pub enum LimitRef<'a> {
+    /// The limit itself.
+    Limit(Limit),
+    /// What [`Limit::name`] gives.
+    Name(&'a str),
+}
+
+impl LimitRef<'_> {
+    pub(super) fn resolve(self) -> Result<Limit, Error> {
+        match self {
+            Self::Limit(limit) => Ok(limit),
+            Self::Name(name) => registry::find(name),
+        }
+    }
+}
+
+impl From<&Limit> for LimitRef<'_> {
+    fn from(limit: &Limit) -> Self {
+        Self::Limit(*limit)
+    }
+}
+
+impl<'a> From<&'a str> for LimitRef<'a> {
+    fn from(name: &'a str) -> Self {
+        Self::Name(name)
+    }
+}
+
+impl<'a> From<&'a String> for LimitRef<'a> {
+    fn from(name: &'a String) -> Self {
+        Self::Name(name)
+    }
+}
+
+impl RateLimiter {
+    /// Spends from one client's budget, for a WebSocket message or a job. Await it as it is, or
+    /// set a cost, a quota or a wait first. [`Key`] says how to name the client.
+    ///
+    /// The options that look at a request or response (`skip_if`, `charge_on`) and the allowlist
+    /// and denylist do not apply.
+    ///
+    /// ```
+    /// # use ratelimit_runtime::{Limit, RateLimiter, limit};
+    /// static EMAILS: Limit = limit!(10, per = "1h");
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), ratelimit_runtime::Error> {
+    /// let limiter = RateLimiter::in_memory().build()?;
+    /// assert_eq!(limiter.check(&EMAILS, "ann").await.remaining(), 9);
+    /// assert!(!limiter.check(&EMAILS, "ann").cost(10).await.is_allowed());
+    /// # Ok(()) }
+    /// ```
+    pub fn check(&self, limit: &Limit, key: impl ToKey) -> Check<'_> {
+        Check {
+            engine: self.0.engine.as_ref(),
+            ask: self.ask(*limit, &key.to_key()),
+            patience: None,
+        }
+    }
+
+    /// Tells what [`check`](Self::check) would, and spends nothing.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such limit, or the store cannot be reached.
+    pub async fn peek(
+        &self,
+        limit: impl Into<LimitRef<'_>>,
+        key: impl ToKey,
+    ) -> Result<Decision, Error> {
+        let ask = self.checked_ask(limit.into(), &key.to_key())?;
+        let Some(engine) = self.ready_engine().await else { return Ok(Decision::UNLIMITED) };
+        let Some(mut claim) = engine.claim(ask) else { return Ok(Decision::UNLIMITED) };
+        // Whoever peeks at a limit on trial wants to see what it has counted.
+        claim.op.terms.shadow = false;
+        let peek = claim.op.doing(Action::Peek);
+        let reading = engine.store.check(&[peek], Leeway::default()).await?.0[0];
+        claim.reading = Some(reading);
+        Ok(Decision {
+            claim: Some(claim),
+            denial: peek.is_blocked_by(&reading).then_some(Denial::Limited),
+        })
+    }
+
+    /// Clears one client's usage and ban. Other instances may go on refusing it for a second.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such limit, or the store cannot be reached.
+    pub async fn reset(
+        &self,
+        limit: impl Into<LimitRef<'_>>,
+        key: impl ToKey,
+    ) -> Result<(), Error> {
+        self.amend(self.checked_ask(limit.into(), &key.to_key())?, Action::Reset).await
+    }
+
+    /// Lifts one client's ban and leaves its usage. If it is still over the limit, its next
+    /// request starts a new ban; [`reset`](Self::reset) clears both.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such limit, or the store cannot be reached.
+    pub async fn unban(
+        &self,
+        limit: impl Into<LimitRef<'_>>,
+        key: impl ToKey,
+    ) -> Result<(), Error> {
+        self.amend(self.checked_ask(limit.into(), &key.to_key())?, Action::Unban).await
+    }
+
+    async fn amend(&self, ask: Ask, action: Action) -> Result<(), Error> {
+        if let Some(engine) = self.ready_engine().await
+            && let Some(op) = engine.op(ask.limit, ask.client, None, Mode::Enforce)
+        {
+            engine.store.amend(smallvec![op.doing(action)], Origin::Shared).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn ready_engine(&self) -> Option<&Arc<Engine>> {
+        let engine = self.0.engine.as_ref()?;
+        engine.ready().await;
+        Some(engine)
+    }
+
+    fn checked_ask(&self, limit: LimitRef, key: &Key) -> Result<Ask, Error> {
+        let limit = limit.resolve()?;
+        key.check_via(limit).map(|()| self.ask(limit, key))
+    }
+
+    fn ask(&self, limit: Limit, key: &Key) -> Ask {
+        let declared = &limit.0.declared;
+        let client: Client = key.client(limit, self.0.identities.grouping);
+        Ask {
+            limit,
+            client,
+            cost: declared.cost,
+            quota: key.plan().and_then(|plan| declared.plan(plan)),
+        }
+    }
+}
+
+/// A direct check that is yet to be awaited. See [`RateLimiter::check`].
+#[must_use = "a check does nothing until it is awaited"]
+pub struct Check<'a> {
+    engine: Option<&'a Arc<Engine>>,
+    ask: Ask,
+    patience: Option<Micros>,
+}
+
+impl Check<'_> {
+    /// The units to take, instead of the limit's `cost` or 1. A negative cost never fits.
+    pub fn cost(mut self, cost: impl TryInto<u64>) -> Self {
+        self.ask.cost = Some(Units::of_cost(cost));
+        self
+    }
+
+    /// The count for this client, instead of the declared one.
+    pub fn quota(mut self, quota: Quota) -> Self {
+        self.ask.quota = Some(quota);
+        self
+    }
+
+    /// Waits until the check is allowed, for outbound work. It is refused as soon as it is clear
+    /// that this would take longer than `patience`. Waiters are not served in order, and waiting
+    /// starts no ban.
+    pub fn wait_up_to(self, patience: Duration) -> Self {
+        Self { patience: Some(patience.into()), ..self }
+    }
+
+    async fn run(self) -> Decision {
+        let Some(engine) = self.engine else { return Decision::UNLIMITED };
+        let give_up = self.patience.map(|patience| Instant::now() + patience.into());
+        engine.ready().await;
+        loop {
+            let mut claims: Claims = engine.claim(self.ask).into_iter().collect();
+            for claim in &mut claims {
+                // No response will come to confirm the charge.
+                claim.op.terms.provisional = false;
+                if give_up.is_some() {
+                    claim.op.terms.ban = Micros::ZERO;
+                }
+            }
+            let denial = engine.decide(&mut claims).await.err();
+            let decision = Decision { claim: claims.pop(), denial };
+            let (Some(give_up), Some(wait)) = (give_up, decision.retry_after()) else {
+                return decision;
+            };
+            let unknown =
+                decision.is_unavailable() || decision.claim.as_ref().is_some_and(Claim::is_slot);
+            let next = Instant::now() + if unknown { POLL_INTERVAL } else { wait };
+            if next > give_up {
+                return decision;
+            }
+            tokio::time::sleep_until(next).await;
+        }
+    }
+}
+
+impl<'a> IntoFuture for Check<'a> {
+    type Output = Decision;
+    type IntoFuture = BoxFuture<'a, Decision>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+impl std::fmt::Debug for Check<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Check").field("limit", &self.ask.limit).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,143 @@
+//! Live overrides, as an app states them.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{LimitRef, RateLimiter};
+use crate::algorithm::Algorithm;
+use crate::engine::{ActiveOverride, Entry, Mode};
+use crate::error::Error;
+use crate::identity::{Client, Grouping, Key, ToKey};
+use crate::limit::{Limit, registry};
+use crate::quantity::{Micros, Units};
+
+/// A change to one limit, for everyone or for one client.
+///
+/// Its count replaces the declared one, a plan's and a `quota`'s alike, except that a quota of 0
+/// still refuses. One client's override comes before the one for everyone.
+///
+/// ```
+/// # use ratelimit_runtime::{Mode, Override};
+/// # use std::time::Duration;
+/// let relief = Override::of("search").count(500).expires_in(Duration::from_secs(3600));
+/// let partner = Override::of("search").client("account-7").mode(Mode::Off);
+/// let same: Override =
+///     serde_json::from_str(r#"{"limit": "search", "count": 500, "expires_in": 3600}"#)?;
+/// # Ok::<_, serde_json::Error>(())
+/// ```
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Override {
+    limit: String,
+    client: Option<Key>,
+    count: Option<u64>,
+    mode: Option<Mode>,
+    #[serde(default, deserialize_with = "seconds")]
+    expires_in: Option<Duration>,
+}
+
+fn seconds<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(Duration::from_secs))
+}
+
+impl Override {
+    /// An override of this limit that changes nothing yet.
+    pub fn of<'a>(limit: impl Into<LimitRef<'a>>) -> Self {
+        let limit = match limit.into() {
+            LimitRef::Limit(limit) => limit.name(),
+            LimitRef::Name(name) => name,
+        };
+        Self { limit: limit.to_owned(), client: None, count: None, mode: None, expires_in: None }
+    }
+
+    /// For this client only. [`Key`] says how to name it.
+    pub fn client(self, key: impl ToKey) -> Self {
+        Self { client: Some(key.to_key()), ..self }
+    }
+
+    /// The new count. What was used stays used, and 0 refuses everything.
+    pub fn count(self, count: u64) -> Self {
+        Self { count: Some(count), ..self }
+    }
+
+    /// The new mode.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode: Some(mode), ..self }
+    }
+
+    /// Ends by itself after this long.
+    pub fn expires_in(self, duration: Duration) -> Self {
+        Self { expires_in: Some(duration), ..self }
+    }
+
+    fn subject(&self, grouping: Grouping) -> Result<(Limit, Option<Client>), Error> {
+        let limit = registry::find(&self.limit)?;
+        let client = |key: &Key| key.check_via(limit).map(|()| key.client(limit, grouping));
+        Ok((limit, self.client.as_ref().map(client).transpose()?))
+    }
+
+    /// What to store, and for how long.
+    pub(super) fn entry(&self, grouping: Grouping) -> Result<(Entry, Option<Micros>), Error> {
+        let (limit, client) = self.subject(grouping)?;
+        let most = match limit.algorithm() {
+            Algorithm::Concurrent => Units::MAX_IN_FLIGHT.get(),
+            _ => Units::MAX_COUNT.get(),
+        };
+        let mistake = match self {
+            Self { count: None, mode: None, .. } => "needs a `count` or a `mode`".to_owned(),
+            Self { count: Some(count), .. } if *count > most => format!("can count {most} at most"),
+            Self { expires_in: Some(Duration::ZERO), .. } => "would expire at once".to_owned(),
+            &Self { count, mode, expires_in, .. } => {
+                let entry =
+                    Entry { limit: limit.name().to_owned(), client, count, mode, until: None };
+                return Ok((entry, expires_in.map(Micros::from)));
+            }
+        };
+        Err(Error::invalid(format!("the override of {limit} {mistake}")))
+    }
+}
+
+impl RateLimiter {
+    /// Stores an override, in place of any for the same limit and client. It applies here at
+    /// once and on other instances within 2 s, and outlasts restarts and outages.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such limit, the override changes nothing, there are 1,000 already, or the
+    /// store cannot be reached.
+    pub async fn set_override(&self, change: Override) -> Result<(), Error> {
+        let (entry, lasts) = change.entry(self.0.identities.grouping)?;
+        let Some(engine) = self.ready_engine().await else { return Ok(()) };
+        engine.overrides.set(&engine.store, entry, lasts).await
+    }
+
+    /// Removes the stored override with the limit and client of `which`, and tells whether there
+    /// was one.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such limit, or the store cannot be reached.
+    pub async fn remove_override(&self, which: Override) -> Result<bool, Error> {
+        let name = which.limit.trim();
+        // An override can outlive its limit, and must still be removable.
+        let stale =
+            || which.client.is_none() && self.overrides().iter().any(|old| old.limit == name);
+        let client = match which.subject(self.0.identities.grouping) {
+            Ok((_, client)) => client,
+            Err(_) if stale() => None,
+            Err(error) => return Err(error),
+        };
+        let Some(engine) = self.ready_engine().await else { return Ok(false) };
+        engine.overrides.remove(&engine.store, name, client).await
+    }
+
+    /// The overrides that are in force on this instance.
+    #[must_use]
+    pub fn overrides(&self) -> Vec<ActiveOverride> {
+        self.0.engine.as_ref().map(|engine| engine.overrides.list()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,139 @@
+//! Log events and metrics. Neither ever holds a client's identity.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use parking_lot::Mutex;
+
+use crate::limit::Limit;
+use crate::quantity::{Clock, Micros, Moment};
+use crate::store::Origin;
+
+/// Keeps a flood of requests from becoming a flood of log lines. Subjects are limits or fixed
+/// messages, never a client's text, so there are few.
+pub(crate) struct Throttle<S = ()> {
+    lines_per_period: u32,
+    clock: Clock,
+    periods: Mutex<HashMap<S, Period, foldhash::fast::RandomState>>,
+}
+
+#[derive(Default)]
+struct Period {
+    ends: Moment,
+    lines: u32,
+    suppressed: u64,
+}
+
+impl<S> Default for Throttle<S> {
+    fn default() -> Self {
+        Self::new(1)
+    }
+}
+
+impl<S> Throttle<S> {
+    const PERIOD: Micros = Micros(10 * Micros::SECOND.0);
+
+    pub(crate) fn new(lines_per_period: u32) -> Self {
+        Self { lines_per_period, clock: Clock::new(), periods: Mutex::default() }
+    }
+}
+
+impl<S: Eq + Hash> Throttle<S> {
+    /// If a line may be written now, how many were held back since the last.
+    pub(crate) fn pass(&self, subject: S) -> Option<u64> {
+        let now = self.clock.now();
+        let mut periods = self.periods.lock();
+        let period = periods.entry(subject).or_default();
+        if period.ends <= now {
+            (period.ends, period.lines) = (now + Self::PERIOD, 0);
+        }
+        if period.lines == self.lines_per_period {
+            period.suppressed += 1;
+            return None;
+        }
+        period.lines += 1;
+        Some(std::mem::take(&mut period.suppressed))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Outcome {
+    Allowed,
+    Refused,
+    /// A shadow limit would have refused.
+    ShadowRefused,
+    /// Let through uncounted, during an outage.
+    Unchecked,
+    /// Answered 503.
+    Unavailable,
+}
+
+impl Outcome {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Refused => "refused",
+            Self::ShadowRefused => "shadow_refused",
+            Self::Unchecked => "unchecked",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+/// Reports one limiter's decisions.
+#[derive(Default)]
+pub(crate) struct Observer(Throttle<(&'static str, Outcome)>);
+
+impl Observer {
+    pub(crate) fn decision(&self, limit: Limit, outcome: Outcome, origin: Option<Origin>) {
+        let (limit, source) = (limit.name(), origin.map_or("none", Origin::label));
+        #[cfg(feature = "metrics")]
+        metrics::counter!(
+            "ratelimit_decisions_total",
+            "limit" => limit, "outcome" => outcome.label(), "source" => source
+        )
+        .increment(1);
+        if matches!(outcome, Outcome::Refused | Outcome::ShadowRefused)
+            && tracing::enabled!(tracing::Level::INFO)
+            && let Some(suppressed) = self.0.pass((limit, outcome))
+        {
+            let outcome = outcome.label();
+            tracing::info!(limit, outcome, source, suppressed, "a request is over its limit");
+        }
+    }
+}
+
+/// Logs a set-up mistake that a request ran into. Some happen where there is no limiter, so the
+/// throttle belongs to the thread.
+pub(crate) fn set_up_mistake(fix: &'static str) {
+    thread_local!(static THROTTLE: Throttle<&'static str> = Throttle::default());
+    if let Some(suppressed) = THROTTLE.with(|throttle| throttle.pass(fix)) {
+        tracing::error!(suppressed, "the rate limiter is set up wrongly: {fix}");
+    }
+}
+
+/// The store's metrics, which do nothing without the feature.
+#[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+#[allow(clippy::cast_possible_truncation, reason = "counts of things in memory fit")]
+pub(crate) mod store {
+    #[cfg(feature = "redis")]
+    pub(crate) fn round_trip(sent: tokio::time::Instant) {
+        #[cfg(feature = "metrics")]
+        metrics::histogram!("ratelimit_store_latency_seconds").record(sent.elapsed());
+    }
+
+    pub(crate) fn error(kind: &'static str) {
+        #[cfg(feature = "metrics")]
+        metrics::counter!("ratelimit_store_errors_total", "kind" => kind).increment(1);
+    }
+
+    pub(crate) fn fallback(active: bool) {
+        #[cfg(feature = "metrics")]
+        metrics::gauge!("ratelimit_fallback_active").set(u8::from(active));
+    }
+
+    pub(crate) fn evicted(table: &'static str, clients: usize) {
+        #[cfg(feature = "metrics")]
+        metrics::counter!("ratelimit_evictions_total", "table" => table).increment(clients as u64);
+    }
+}

@@ -1,0 +1,156 @@
+//! Reads where Redis is, and how to log in. No message here quotes the URL: it holds a password.
+
+use redis::{Client, IntoConnectionInfo, RedisError};
+
+use super::topology::Topology;
+use crate::error::Error;
+
+pub(crate) enum Target {
+    Url(String),
+    Client(Box<Client>),
+}
+
+/// Certificates and keys as PEM.
+#[derive(Default)]
+pub(crate) struct Tls {
+    #[cfg(feature = "tls")]
+    pub(crate) root: Option<Vec<u8>>,
+    #[cfg(feature = "tls")]
+    pub(crate) client: Option<redis::ClientTlsConfig>,
+}
+
+impl Target {
+    pub(super) fn topology(self, tls: &Tls) -> Result<Topology, Error> {
+        let url = match self {
+            Self::Client(client) => {
+                return Ok(Topology::Single(Box::new(open(
+                    client.get_connection_info().clone(),
+                    tls,
+                )?)));
+            }
+            Self::Url(url) => url,
+        };
+        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase();
+        let (transport, layout) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        for (needed, feature, enabled) in [
+            (matches!(transport, "rediss" | "valkeys"), "tls", cfg!(feature = "tls")),
+            (layout == "cluster", "cluster", cfg!(feature = "cluster")),
+            (layout == "sentinel", "sentinel", cfg!(feature = "sentinel")),
+        ] {
+            if needed && !enabled {
+                return Err(Error::invalid(format!(
+                    "a `{scheme}://` URL needs the `{feature}` feature of ratelimit-runtime"
+                )));
+            }
+        }
+        let _ = rest;
+        match layout {
+            #[cfg(feature = "cluster")]
+            "cluster" => {
+                let url = ManyHosts::split(rest);
+                let seeds = url.clients(transport, 6379, url.path, tls)?;
+                let cluster = super::cluster::Cluster::new(&seeds, tls).map_err(unusable)?;
+                Ok(Topology::Cluster(Box::new(cluster)))
+            }
+            #[cfg(feature = "sentinel")]
+            "sentinel" => {
+                let url = ManyHosts::split(rest);
+                let (service, database) = url.path.split_once('/').unwrap_or((url.path, ""));
+                if service.is_empty() {
+                    return Err(Error::invalid(
+                        "name the service, as in `redis+sentinel://host:26379/mymaster`",
+                    ));
+                }
+                let sentinels = url.clients(transport, 26379, database, tls)?;
+                let sentinels =
+                    super::sentinel::Sentinels::new(&sentinels, service, url.query, tls);
+                Ok(Topology::Sentinel(Box::new(sentinels.map_err(unusable)?)))
+            }
+            _ => Ok(Topology::Single(Box::new(open(url.trim(), tls)?))),
+        }
+    }
+}
+
+fn open(info: impl IntoConnectionInfo, tls: &Tls) -> Result<Client, Error> {
+    let info = info.into_connection_info().map_err(unusable)?;
+    // Without this, a second flight would wait for the first to be acknowledged.
+    let tcp = info.tcp_settings().clone().set_nodelay(true);
+    let info = info.set_tcp_settings(tcp);
+    #[cfg(feature = "tls")]
+    {
+        use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+        // rustls panics when it is built with two providers and none is installed.
+        if let redis::ConnectionAddr::TcpTls { .. } = info.addr() {
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
+        if let Some(certificates) = tls.certificates() {
+            // The redis crate takes text without any certificate in it as an empty list.
+            if tls.root.as_ref().is_some_and(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
+                return Err(Error::invalid(
+                    "`tls_root_certificate` takes a certificate as PEM text",
+                ));
+            }
+            return Client::build_with_tls(info, certificates).map_err(unusable);
+        }
+    }
+    let _ = tls;
+    Client::open(info).map_err(unusable)
+}
+
+#[allow(clippy::needless_pass_by_value, reason = "for `map_err`")]
+fn unusable(error: RedisError) -> Error {
+    Error::invalid(format!(
+        "the Redis settings are unusable ({error}); a URL looks like \
+         `redis://user:password@host:6379/0`, with special characters percent-encoded"
+    ))
+}
+
+#[cfg(feature = "tls")]
+impl Tls {
+    pub(super) fn certificates(&self) -> Option<redis::TlsCertificates> {
+        (self.root.is_some() || self.client.is_some()).then(|| redis::TlsCertificates {
+            client_tls: self.client.clone(),
+            root_cert: self.root.clone(),
+        })
+    }
+}
+
+/// `//login@host:port,host:port/path?query`, which no URL parser takes whole.
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+struct ManyHosts<'a> {
+    login: &'a str,
+    hosts: &'a str,
+    path: &'a str,
+    query: &'a str,
+}
+
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+impl<'a> ManyHosts<'a> {
+    fn split(url: &'a str) -> Self {
+        let url = url.trim_start_matches('/');
+        let (url, query) = url.split_once('?').unwrap_or((url, ""));
+        let (authority, path) = url.split_once('/').unwrap_or((url, ""));
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        Self { login, hosts, path, query }
+    }
+
+    /// One for each host, and so at least one.
+    fn clients(
+        &self,
+        scheme: &str,
+        port: u16,
+        path: &str,
+        tls: &Tls,
+    ) -> Result<Vec<Client>, Error> {
+        let Self { login, query, .. } = self;
+        let client = |host: &str| {
+            let host = host.trim();
+            let has_port = host.contains(':') && !host.ends_with(']');
+            let port = if has_port { String::new() } else { format!(":{port}") };
+            open(format!("{scheme}://{login}@{host}{port}/{path}?{query}"), tls)
+        };
+        self.hosts.split(',').map(client).collect()
+    }
+}
