@@ -1,0 +1,29 @@
+//! A small book catalogue behind rate limits. `REDIS_URL` picks Redis, and `PORT` the port.
+
+mod api;
+mod timeline;
+
+use axum::BoxError;
+use ratelimit_examples::{listen, setting};
+use ratelimit_runtime::RateLimiter;
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+
+    let (builder, store) = match setting("REDIS_URL") {
+        Some(url) => (RateLimiter::redis(url), "Redis"),
+        None => {
+            (RateLimiter::in_memory(), "memory (set REDIS_URL to share limits between instances)")
+        }
+    };
+    let limiter = builder.verify_api_key(api::caller_of).build()?;
+    let app = limiter.make_service(api::routes().merge(timeline::routes()))?;
+
+    let listener = listen().await?;
+    let address = listener.local_addr()?;
+    println!("Store: {store}");
+    println!("Try:   curl -i 'http://{address}/search?q=sea'");
+    println!("Watch: http://{address}/");
+    Ok(axum::serve(listener, app).await?)
+}

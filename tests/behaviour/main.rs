@@ -1,0 +1,18 @@
+//! What an app and its clients see, feature by feature.
+
+mod addresses;
+mod api_keys;
+mod bans;
+mod counting;
+mod direct;
+mod in_flight;
+mod keys;
+mod metering;
+mod openapi;
+mod operating;
+mod outages;
+mod responses;
+mod routing;
+mod shapes;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,37 @@
+//! A flood of new clients neither grows the process past its cap nor frees a blocked client.
+//! This is the binary's only test, so that the process's peak is the limiter's.
+
+use ratelimit_runtime::{FaultSwitch, Limit, RateLimiter, limit};
+
+static LOGIN: Limit = limit!(3, per = "1h");
+
+fn peak_megabytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+}
+
+async fn flood(limiter: &RateLimiter, clients: std::ops::Range<u32>) {
+    for client in clients {
+        assert!(limiter.check(&LOGIN, client).await.is_allowed());
+    }
+}
+
+/// A tenth of the default cap and of its ten million clients, which an unoptimised build gets
+/// through in seconds. The `memory` benchmark runs the full size, against Redis.
+#[tokio::test]
+async fn ten_times_the_cap_in_clients() {
+    let switch = FaultSwitch::new();
+    let limiter = RateLimiter::with_fault_switch(&switch).max_clients(100_000).build().unwrap();
+    assert!(limiter.check(&LOGIN, "blocked").cost(3).await.is_allowed());
+    flood(&limiter, 0..500_000).await;
+    switch.fail();
+    assert!(!limiter.check(&LOGIN, "blocked").await.is_allowed());
+    flood(&limiter, 500_000..1_000_000).await;
+    assert!(!limiter.check(&LOGIN, "blocked").await.is_allowed());
+    switch.recover();
+    assert!(!limiter.check(&LOGIN, "blocked").await.is_allowed());
+    if cfg!(target_os = "linux") {
+        assert!(peak_megabytes() < 50, "{} MB", peak_megabytes());
+    }
+}

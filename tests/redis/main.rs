@@ -1,0 +1,14 @@
+//! Several instances on real Redis servers, healthy and not.
+
+mod cluster;
+mod connecting;
+mod drill;
+mod exactness;
+mod faults;
+mod overrides;
+mod sentinel;
+mod slots;
+mod stored;
+#[path = "../support/mod.rs"]
+mod support;
+mod tls;

@@ -1,0 +1,78 @@
+//! Overrides across instances, restarts and outages.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use ratelimit_runtime::{ErrorKind, Override, rate_limit};
+use ratelimit_tests::Redis;
+
+use crate::support::{App, within};
+
+#[rate_limit(100, per = "1h", name = "adjustable")]
+async fn adjustable() {}
+
+fn fleet<const N: usize>(redis: &Redis) -> [App; N] {
+    App::fleet(&redis.url(), &Router::new().route("/", get(adjustable)))
+}
+
+async fn count(app: &App) -> u64 {
+    app.get("/").send().await.standing().1
+}
+
+#[tokio::test]
+async fn an_override_spreads_and_outlasts_restarts_of_the_app_and_of_redis() {
+    let mut redis = Redis::start();
+    let [one, other] = fleet(&redis);
+    assert_eq!(count(&other).await, 100);
+    one.limiter.set_override(Override::of("adjustable").count(2)).await.unwrap();
+    within(2, "the other enforces it", async || count(&other).await == 2).await;
+    let [restarted] = fleet(&redis);
+    assert_eq!(count(&restarted).await, 2);
+
+    redis.kill();
+    within(2, "the outage is seen", async || !other.limiter.health().is_healthy()).await;
+    assert_eq!(other.get("/").client(2).times().await, [200, 200, 429]);
+    let error = one.limiter.set_override(Override::of("adjustable").count(3)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::StoreUnavailable);
+
+    redis.restart();
+    within(2, "it is stored again", async || !redis.keys().is_empty()).await;
+    let [newcomer] = fleet(&redis);
+    assert_eq!(count(&newcomer).await, 2);
+    assert!(newcomer.limiter.remove_override(Override::of("adjustable")).await.unwrap());
+    within(2, "the removal spreads", async || {
+        count(&one).await == 100 && count(&other).await == 100
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_expiry_holds_on_every_instance_and_requests_make_no_extra_call() {
+    let redis = Redis::start();
+    let [one, other] = fleet(&redis);
+    one.limiter
+        .set_override(Override::of("adjustable").count(500).expires_in(Duration::from_secs(1)))
+        .await
+        .unwrap();
+    assert_eq!(count(&other).await, 500);
+    assert_eq!(other.get("/").times().await, [200; 49]);
+    assert!(redis.calls("evalsha") == 50 && redis.calls("eval") < 20);
+    within(2, "it expires", async || other.limiter.overrides().is_empty()).await;
+    assert_eq!(count(&other).await, 100);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn edits_from_several_instances_at_once_are_all_kept() {
+    let redis = Redis::start();
+    let apps: [App; 4] = fleet(&redis);
+    let set = |(app, client): (&App, u32)| {
+        let limiter = app.limiter.clone();
+        tokio::spawn(async move {
+            limiter.set_override(Override::of("adjustable").client(client).count(1)).await.unwrap();
+        })
+    };
+    futures_util::future::try_join_all(apps.iter().cycle().zip(0..40).map(set)).await.unwrap();
+    within(2, "all have all", async || apps.iter().all(|app| app.limiter.overrides().len() == 40))
+        .await;
+}

@@ -1,0 +1,84 @@
+//! TLS with a private certificate authority.
+
+use ratelimit_runtime::{Builder, RateLimiter};
+use ratelimit_tests::{Redis, free_port};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use crate::drill::Drill;
+
+/// A server that demands a client certificate on its TLS port.
+struct Secured {
+    redis: Redis,
+    port: u16,
+}
+
+impl Secured {
+    fn start(more: &[&str]) -> Self {
+        let port = free_port();
+        let port_text = port.to_string();
+        let files = [
+            "--tls-cert-file",
+            "cert.pem",
+            "--tls-key-file",
+            "key.pem",
+            "--tls-ca-cert-file",
+            "ca.pem",
+        ];
+        let mut redis = Redis::stopped(&[&["--tls-port", &port_text], &files[..], more].concat());
+
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "Test authority");
+        let authority =
+            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let certificate = CertificateParams::new(["127.0.0.1".into()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
+        for (file, pem) in [
+            ("ca.pem", authority.pem()),
+            ("cert.pem", certificate.pem()),
+            ("key.pem", key.serialize_pem()),
+        ] {
+            std::fs::write(redis.folder().join(file), pem).unwrap();
+        }
+        redis.restart();
+        Self { redis, port }
+    }
+
+    fn builder(&self, scheme: &str) -> Builder {
+        let read = |file| std::fs::read(self.redis.folder().join(file)).unwrap();
+        RateLimiter::redis(format!("{scheme}://127.0.0.1:{}", self.port))
+            .tls_root_certificate(read("ca.pem"))
+            .tls_client_certificate(read("cert.pem"), read("key.pem"))
+    }
+}
+
+#[test]
+fn a_tls_server_restarts() {
+    let mut secured = Secured::start(&[]);
+    let drill = Drill::healthy(|| secured.builder("rediss"));
+    secured.redis.kill();
+    drill.assert_outage("refused");
+    secured.redis.restart();
+    drill.assert_recovers();
+    drill.assert_logged(1);
+    drill.finish();
+}
+
+#[test]
+fn a_certificate_from_an_unknown_authority_is_refused() {
+    let secured = Secured::start(&[]);
+    let drill = Drill::start(|| RateLimiter::redis(format!("rediss://127.0.0.1:{}", secured.port)));
+    drill.assert_outage("certificate");
+    drill.finish();
+}
+
+#[test]
+fn a_cluster_over_tls() {
+    let secured = Secured::start(&["--cluster-enabled", "yes", "--tls-cluster", "yes"]);
+    ratelimit_tests::Cluster::assign(&secured.redis, 0..16_384);
+    ratelimit_tests::Cluster::await_ready(&secured.redis, 1);
+    Drill::healthy(|| secured.builder("rediss+cluster")).finish();
+}

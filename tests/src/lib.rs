@@ -1,0 +1,17 @@
+//! Real servers for tests and benchmarks. Each listens on a free loopback port, and stops when
+//! it is dropped.
+#![allow(clippy::missing_panics_doc, clippy::must_use_candidate, reason = "test support")]
+
+mod cluster;
+mod http;
+mod process;
+mod proxy;
+mod redis_server;
+mod sentinel;
+
+pub use cluster::Cluster;
+pub use http::{Reply, get};
+pub use process::{Process, free_port, wait_until};
+pub use proxy::Proxy;
+pub use redis_server::Redis;
+pub use sentinel::Sentinel;
