@@ -129,6 +129,8 @@ impl Clock {
     }
 
     pub(crate) fn now(self) -> Moment {
-        Self::START + self.0.elapsed().into()
+        let elapsed = self.0.elapsed();
+        Self::START
+            + Micros(elapsed.as_secs() * Micros::SECOND.0 + u64::from(elapsed.subsec_micros()))
     }
 }

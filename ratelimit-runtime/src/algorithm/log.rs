@@ -1,7 +1,5 @@
 //! A log of when used units return. It serves `sliding`, `fixed` and `concurrent`.
 
-use smallvec::SmallVec;
-
 use super::{Algorithm, Terms};
 use crate::quantity::{Micros, Moment, Units};
 
@@ -13,25 +11,32 @@ const CELLS: u64 = 100;
 /// Only debts and raised counts get this far. It keeps a key below 2 KiB.
 const MAX_ENTRIES: usize = 160;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Entry {
     expiry: Moment,
     units: Units,
 }
 
+/// As in Redis, all that most ops need is outside the list.
 #[derive(Default)]
 pub(super) struct Log {
-    /// The sum over `entries`, expired or not.
+    /// The sum over all entries, expired or not.
     used: Units,
+    oldest: Moment,
+    /// Long expired if the log is empty.
+    newest: Entry,
     /// Oldest first.
-    entries: SmallVec<[Entry; 1]>,
+    older: Vec<Entry>,
 }
 
 impl Log {
     /// What is used, and the time until some of it returns.
     pub(super) fn look(&self, now: Moment) -> (Units, Micros) {
+        if self.oldest > now {
+            return (self.used, self.oldest.since(now));
+        }
         let mut used = self.used;
-        for entry in &self.entries {
+        for entry in self.entries() {
             if entry.expiry > now {
                 return (used, entry.expiry.since(now));
             }
@@ -42,7 +47,7 @@ impl Log {
 
     /// The time until `needed` of the used units have returned.
     pub(super) fn wait(&self, mut needed: Units, now: Moment) -> Micros {
-        let last_needed = self.entries.iter().filter(|entry| entry.expiry > now).find(|entry| {
+        let last_needed = self.entries().filter(|entry| entry.expiry > now).find(|entry| {
             needed -= entry.units;
             needed == Units::ZERO
         });
@@ -51,71 +56,94 @@ impl Log {
 
     pub(super) fn charge(&mut self, terms: &Terms, now: Moment) -> Moment {
         self.drop_expired(now);
-        let mut expiry = now + terms.window;
-        let mut units = terms.cost;
-        if let Some(&newest) = self.entries.last() {
-            // The second case is a clock that stepped back.
-            if terms.algorithm == Algorithm::Fixed || newest.expiry > expiry {
-                expiry = newest.expiry;
+        let fresh = Entry { expiry: now + terms.window, units: terms.cost };
+        let merges = terms.algorithm == Algorithm::Fixed
+            || self.newest.expiry >= fresh.expiry
+            || terms.capacity > EXACT_COUNT && same_cell(self.newest.expiry, fresh.expiry, terms);
+        if self.used == Units::ZERO {
+            (self.used, self.newest) = (fresh.units, fresh);
+        } else if merges {
+            // The expiry stays in a fixed window, and after a clock has stepped back.
+            if terms.algorithm != Algorithm::Fixed {
+                self.newest.expiry = self.newest.expiry.max(fresh.expiry);
             }
-            let coarse = terms.capacity > EXACT_COUNT && same_cell(newest.expiry, expiry, terms);
-            if coarse || newest.expiry == expiry {
-                self.entries.pop();
-                self.used -= newest.units;
-                units = Units::MAX.min(units + newest.units);
+            let added = fresh.units.min(Units::MAX - self.newest.units);
+            self.newest.units += added;
+            self.used += added;
+        } else {
+            self.older.push(std::mem::replace(&mut self.newest, fresh));
+            self.used += fresh.units;
+            if self.older.len() >= MAX_ENTRIES {
+                self.compact(terms);
             }
         }
-        self.entries.push(Entry { expiry, units });
-        self.used += units;
-        if self.entries.len() > MAX_ENTRIES {
-            self.compact(terms);
+        if self.older.is_empty() {
+            self.oldest = self.newest.expiry;
         }
-        expiry
+        self.newest.expiry
     }
 
     pub(super) fn refund(&mut self, terms: &Terms, expiry: Moment, now: Moment) {
         // A merge may have moved the units to a later expiry, but never out of their cell.
-        let index = self.entries.partition_point(|entry| entry.expiry < expiry);
-        let Some(entry) = self.entries.get_mut(index) else { return };
-        if expiry <= now || !same_cell(entry.expiry, expiry, terms) {
+        let index = self.older.partition_point(|entry| entry.expiry < expiry);
+        let entry = self.older.get_mut(index).unwrap_or(&mut self.newest);
+        if expiry <= now || entry.expiry < expiry || !same_cell(entry.expiry, expiry, terms) {
             return;
         }
         let returned = terms.cost.min(entry.units);
         entry.units -= returned;
         self.used -= returned;
         if entry.units == Units::ZERO {
-            self.entries.remove(index);
+            if index < self.older.len() {
+                self.older.remove(index);
+            } else {
+                self.newest = self.older.pop().unwrap_or_default();
+            }
+            self.find_oldest();
         }
         self.drop_expired(now);
     }
 
     /// When nothing will be used any more.
     pub(super) fn ends(&self) -> Moment {
-        self.entries.last().map_or(Moment::default(), |entry| entry.expiry)
+        self.newest.expiry
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.older.iter().chain([&self.newest])
+    }
+
+    fn find_oldest(&mut self) {
+        self.oldest = self.older.first().unwrap_or(&self.newest).expiry;
     }
 
     fn drop_expired(&mut self, now: Moment) {
-        let expired = self.entries.iter().take_while(|entry| entry.expiry <= now).count();
-        if expired > 0 {
+        if self.newest.expiry <= now {
+            *self = Self::default();
+        } else if self.oldest <= now {
             self.used = self.look(now).0;
-            self.entries.drain(..expired);
+            self.older.drain(..self.older.partition_point(|entry| entry.expiry <= now));
+            self.find_oldest();
         }
     }
 
     /// Leaves one entry in each cell.
     fn compact(&mut self, terms: &Terms) {
-        self.entries.dedup_by(|later, kept| {
+        self.older.push(self.newest);
+        self.older.dedup_by(|later, kept| {
             let merge = same_cell(later.expiry, kept.expiry, terms);
             if merge {
                 *kept = Entry { units: Units::MAX.min(kept.units + later.units), ..*later };
             }
             merge
         });
-        self.used = self.entries.iter().fold(Units::ZERO, |sum, entry| sum + entry.units);
+        self.used = self.older.iter().fold(Units::ZERO, |sum, entry| sum + entry.units);
+        self.newest = self.older.pop().unwrap_or_default();
+        self.find_oldest();
     }
 }
 
 fn same_cell(a: Moment, b: Moment, terms: &Terms) -> bool {
-    let cell = terms.window.0 / CELLS;
-    a.0 / cell == b.0 / cell
+    let cell = if terms.algorithm == Algorithm::Fixed { 1 } else { terms.window.0 / CELLS };
+    a.max(b).0 % cell >= a.0.abs_diff(b.0)
 }

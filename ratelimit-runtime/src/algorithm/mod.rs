@@ -21,9 +21,9 @@ use crate::quantity::{Micros, Moment, Units};
 /// The script that Redis runs.
 #[cfg(feature = "redis")]
 pub(crate) const SCRIPT: &str = concat!(
-    include_str!("prelude.lua"),
     include_str!("log.lua"),
     include_str!("bucket.lua"),
+    include_str!("ban.lua"),
     include_str!("counter.lua"),
 );
 

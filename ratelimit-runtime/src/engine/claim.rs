@@ -41,6 +41,7 @@ impl Engine {
     }
 
     /// `None` if the client is not limited.
+    #[inline]
     pub(crate) fn claim(&self, ask: Ask) -> Option<Claim> {
         let Ask { limit, client, cost, quota } = ask;
         let change = self.overrides.find(limit, Some(client));
@@ -54,11 +55,11 @@ impl Engine {
             return None;
         }
         let op = self.op(limit, client, quota, mode)?.costing(cost.unwrap_or(Units::ONE));
-        let receipts = SmallVec::new();
-        Some(Claim { limit, op, priced: cost.is_some(), reading: None, receipts, closing: None })
+        Some(Claim::new(limit, op, cost.is_some()))
     }
 
     /// A charge of one unit. `None` if the quota is unlimited.
+    #[inline]
     pub(crate) fn op(
         &self,
         limit: Limit,
@@ -97,6 +98,14 @@ impl Engine {
 }
 
 impl Claim {
+    fn new(limit: Limit, op: Op, priced: bool) -> Self {
+        Self { limit, op, priced, reading: None, receipts: SmallVec::new(), closing: None }
+    }
+
+    pub(super) fn undecided(&self) -> Self {
+        Self::new(self.limit, self.op, self.priced)
+    }
+
     /// Whether a charge has to be followed by a word to the store.
     pub(super) fn needs_closing(&self) -> bool {
         self.op.terms.provisional || self.is_slot()

@@ -123,20 +123,23 @@ impl Overrides {
     }
 
     /// The client's own override comes before the one for everyone.
+    #[inline]
     pub(super) fn find(&self, limit: Limit, client: Option<Client>) -> Change {
-        let mut change = Change::default();
         if self.any.load(Ordering::Relaxed) {
-            let (active, label) = (self.active.load(), limit.0.names().label_digest);
-            let found =
-                [client, None].into_iter().filter_map(|client| active.get(&(label, client)));
-            for entry in found.flatten().flatten().filter(|entry| entry.is_live(self.clock.now())) {
-                change = Change {
-                    count: change.count.or(entry.count),
-                    mode: change.mode.or(entry.mode),
-                };
-            }
+            self.search(limit, client)
+        } else {
+            Change::default()
         }
-        change
+    }
+
+    fn search(&self, limit: Limit, client: Option<Client>) -> Change {
+        let (active, label) = (self.active.load(), limit.0.names().label_digest);
+        let found = [client, None].into_iter().filter_map(|client| active.get(&(label, client)));
+        let live = found.flatten().flatten().filter(|entry| entry.is_live(self.clock.now()));
+        live.fold(Change::default(), |change, entry| Change {
+            count: change.count.or(entry.count),
+            mode: change.mode.or(entry.mode),
+        })
     }
 
     pub(crate) fn list(&self) -> Vec<ActiveOverride> {

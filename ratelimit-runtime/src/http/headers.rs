@@ -1,6 +1,7 @@
 //! The headers that tell a client where it stands.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -42,9 +43,9 @@ impl HeaderStyle {
             Self::Ietf => return write_ietf(standing, headers),
             Self::None => return,
         };
-        headers.insert(limit, standing.capacity.get().into());
-        headers.insert(remaining, standing.remaining.get().into());
-        headers.insert(reset, standing.reset.seconds_rounded_up().into());
+        headers.insert(limit, number(standing.capacity.get()));
+        headers.insert(remaining, number(standing.remaining.get()));
+        headers.insert(reset, number(standing.reset.seconds_rounded_up()));
     }
 
     pub(super) fn is_in(self, headers: &HeaderMap) -> bool {
@@ -54,6 +55,20 @@ impl HeaderStyle {
             Self::Ietf | Self::None => return headers.contains_key(IETF),
         };
         headers.contains_key(name)
+    }
+}
+
+/// Most numbers in these headers are small, and those need no allocation.
+pub(super) fn number(number: u64) -> HeaderValue {
+    const SMALL: u64 = 10_000;
+    static DIGITS: LazyLock<String> =
+        LazyLock::new(|| (0..SMALL).map(|n| format!("{n:04}")).collect::<Vec<_>>().concat());
+    match usize::try_from(number) {
+        Ok(index) if number < SMALL => {
+            let (end, length) = (4 * index + 4, index.checked_ilog10().unwrap_or(0) as usize + 1);
+            HeaderValue::from_static(&DIGITS[end - length..end])
+        }
+        _ => number.into(),
     }
 }
 

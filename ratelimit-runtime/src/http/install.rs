@@ -3,15 +3,16 @@
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use axum::Extension;
 use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::Request;
 use axum::http::request::Parts;
 use axum::middleware::AddExtension;
 use axum::response::Response;
 use axum::serve::{IncomingStream, Listener};
+use axum::{Extension, Router};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -28,7 +29,7 @@ impl RateLimiter {
     /// # Errors
     ///
     /// If a limit needs a verifier and there is none, or two different limits have one name.
-    pub fn make_service<S>(&self, app: S) -> Result<MakeService<S>, Error> {
+    pub fn make_service(&self, app: Router) -> Result<MakeService, Error> {
         let can_verify = self.0.engine.is_none() || self.0.identities.verifier.is_some();
         for &limit in Limit::all() {
             if let Some(conflict) = registry::conflict(limit) {
@@ -41,20 +42,35 @@ impl RateLimiter {
         if let Some(engine) = &self.0.engine {
             engine.start();
         }
-        Ok(MakeService(self.layer(app)))
+        // As in `Router::into_make_service`, this builds the routes now and not for each request.
+        Ok(MakeService { limiter: self.clone(), app: app.with_state(()) })
     }
 }
 
 /// What [`RateLimiter::make_service`] returns.
 #[derive(Clone, Debug)]
-pub struct MakeService<S>(WithLimiter<S>);
+pub struct MakeService {
+    limiter: RateLimiter,
+    app: Router,
+}
+
+type Connected<A> = AddExtension<WithLimiter<Router>, ConnectInfo<A>>;
+
+impl MakeService {
+    fn connect<A: Clone + Send + Sync + 'static>(
+        &self,
+        peer: A,
+    ) -> Ready<Result<Connected<A>, Infallible>> {
+        ready(Ok(Extension(ConnectInfo(peer)).layer(self.limiter.layer(self.app.clone()))))
+    }
+}
 
 /// For `axum::serve`.
-impl<S: Clone, L> Service<IncomingStream<'_, L>> for MakeService<S>
+impl<L> Service<IncomingStream<'_, L>> for MakeService
 where
     L: Listener<Addr: Clone + Sync + 'static>,
 {
-    type Response = AddExtension<WithLimiter<S>, ConnectInfo<L::Addr>>;
+    type Response = Connected<L::Addr>;
     type Error = Infallible;
     type Future = Ready<Result<Self::Response, Infallible>>;
 
@@ -63,13 +79,13 @@ where
     }
 
     fn call(&mut self, stream: IncomingStream<'_, L>) -> Self::Future {
-        ready(Ok(Extension(ConnectInfo(stream.remote_addr().clone())).layer(self.0.clone())))
+        self.connect(stream.remote_addr().clone())
     }
 }
 
 /// For servers that pass the peer's address, such as `axum-server`.
-impl<S: Clone> Service<SocketAddr> for MakeService<S> {
-    type Response = AddExtension<WithLimiter<S>, ConnectInfo<SocketAddr>>;
+impl Service<SocketAddr> for MakeService {
+    type Response = Connected<SocketAddr>;
     type Error = Infallible;
     type Future = Ready<Result<Self::Response, Infallible>>;
 
@@ -78,7 +94,7 @@ impl<S: Clone> Service<SocketAddr> for MakeService<S> {
     }
 
     fn call(&mut self, peer: SocketAddr) -> Self::Future {
-        ready(Ok(Extension(ConnectInfo(peer)).layer(self.0.clone())))
+        self.connect(peer)
     }
 }
 
@@ -86,14 +102,16 @@ impl<S> Layer<S> for RateLimiter {
     type Service = WithLimiter<S>;
 
     fn layer(&self, inner: S) -> WithLimiter<S> {
-        WithLimiter { limiter: self.clone(), inner }
+        WithLimiter { limiter: Arc::new(self.clone()), inner }
     }
 }
 
 /// The service that a [`RateLimiter`] makes as a layer. It limits nothing by itself.
 #[derive(Clone, Debug)]
 pub struct WithLimiter<S> {
-    limiter: RateLimiter,
+    /// Each request counts a reference to this. Every connection has its own, so that cores do
+    /// not fight over one count.
+    limiter: Arc<RateLimiter>,
     inner: S,
 }
 
@@ -116,6 +134,6 @@ impl<S: Sync> FromRequestParts<S> for RateLimiter {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
-        Visit::of(parts).map(|visit| visit.limiter.clone())
+        Visit::of(parts).map(|visit| RateLimiter::clone(&visit.limiter))
     }
 }

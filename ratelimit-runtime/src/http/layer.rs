@@ -86,10 +86,13 @@ where
         let mut inner = std::mem::replace(&mut self.inner, clone);
         let (rules, (mut parts, body)) = ([Rule::new(self.layer.limit)], request.into_parts());
         Box::pin(async move {
-            let gate = match Gate::enter(&mut parts, &rules).await {
+            let mut gate = match Gate::new(&parts, &rules) {
                 Ok(gate) => gate,
                 Err(refusal) => return Ok(refusal),
             };
+            if let Err(refusal) = gate.admit(&mut parts, &rules).await {
+                return Ok(refusal);
+            }
             let response = inner.call(Request::from_parts(parts, body)).await?.into_response();
             Ok(gate.leave(response).await)
         })

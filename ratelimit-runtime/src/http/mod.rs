@@ -14,6 +14,7 @@ mod layer;
 #[cfg(any(feature = "aide", feature = "utoipa"))]
 mod openapi;
 mod refusal;
+mod stage;
 mod visit;
 
 pub use self::charge::Charge;

@@ -8,7 +8,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use serde_json::json;
 
-use super::headers::{HeaderStyle, policy_name};
+use super::headers::{HeaderStyle, number, policy_name};
 use crate::algorithm::Verdict;
 use crate::engine::{Denial, Standing};
 use crate::identity::{KeyHeader, Unidentified};
@@ -109,7 +109,7 @@ impl Responder {
         self.style.write(standing, headers);
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if let Some(wait) = refusal.retry_after() {
-            headers.insert(RETRY_AFTER, wait.as_secs().into());
+            headers.insert(RETRY_AFTER, number(wait.as_secs()));
         }
         response
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::refusal::Responder;
 use crate::engine::{Claim, Claims};
-use crate::limiter::RateLimiter;
+use crate::limiter::{RateLimiter, Shared};
 use crate::quantity::Units;
 
 const NO_LIMITER: &str = "no limiter is installed; serve the app with \
@@ -19,7 +19,7 @@ const NO_LIMITER: &str = "no limiter is installed; serve the app with \
 
 /// In-flight slots are held for as long as this lives.
 pub(super) struct Visit {
-    pub(super) limiter: RateLimiter,
+    pub(super) limiter: Arc<RateLimiter>,
     pub(super) ledger: Mutex<Ledger>,
 }
 
@@ -48,13 +48,17 @@ pub(super) enum Settling {
 
 impl Visit {
     /// A limiter that is installed twice keeps one ledger, so that refunds reach every stage.
-    pub(super) fn begin(limiter: &RateLimiter, extensions: &mut Extensions) {
-        let visit = Arc::new(Self { limiter: limiter.clone(), ledger: Mutex::default() });
+    pub(super) fn begin(limiter: &Arc<RateLimiter>, extensions: &mut Extensions) {
+        let visit = Arc::new(Self { limiter: Arc::clone(limiter), ledger: Mutex::default() });
         if let Some(outer) = extensions.insert(visit)
             && Arc::ptr_eq(&outer.limiter.0, &limiter.0)
         {
             extensions.insert(outer);
         }
+    }
+
+    pub(super) fn limiter(&self) -> &Shared {
+        &self.limiter.0
     }
 
     pub(super) fn of(parts: &Parts) -> Result<Arc<Self>, Response> {
@@ -68,7 +72,7 @@ impl Visit {
         range: Range<usize>,
         keep: impl Fn(&Claim) -> Option<bool>,
     ) {
-        let Some(engine) = &self.limiter.0.engine else { return };
+        let Some(engine) = &self.limiter().engine else { return };
         let changes: Vec<_> = self
             .ledger
             .lock()
@@ -87,7 +91,7 @@ impl Visit {
 
     /// Corrects the cost of the innermost gate's limits: those with a `cost`, if any has one.
     pub(super) async fn settle(&self, actual: Units) {
-        let Some(engine) = &self.limiter.0.engine else { return };
+        let Some(engine) = &self.limiter().engine else { return };
         let changes: Vec<_> = {
             let mut ledger = self.ledger.lock();
             if std::mem::replace(&mut ledger.settling, Settling::Done) == Settling::Done {

@@ -15,7 +15,7 @@ pub(crate) use self::client::{Client, Grouping};
 pub use self::key::{ByDisplay, ByToKey, Key, KeyBy, ToKey};
 pub(crate) use self::lists::List;
 pub(crate) use self::requester::{Requester, Unidentified};
-pub(crate) use self::verifier::{KeyHeader, Lookup, Verifier};
+pub(crate) use self::verifier::{Answer as KeyAnswer, KeyHeader, Lookup, Verifier};
 
 /// The limiter's settings that bear on identity.
 pub(crate) struct Identities {

@@ -1,6 +1,7 @@
 //! Reads a limit's key sources from one request.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use axum::extract::rejection::RawPathParamsRejection;
@@ -15,7 +16,7 @@ use crate::limit::{Quota, Rule, Source};
 
 /// Why a request has no client.
 pub(crate) enum Unidentified {
-    /// Not final: call [`Requester::verify`] and ask again.
+    /// Not final: call [`Identities::verify`], and ask again with its answer.
     Unverified,
     /// No alternative is present. These are the first sources that each lacks.
     Missing {
@@ -34,12 +35,21 @@ pub(crate) struct Requester<'a> {
     identities: &'a Identities,
     pub(crate) parts: &'a mut Parts,
     address: Option<IpAddr>,
-    api_key: Option<Answer>,
+    api_key: OnceCell<Answer>,
 }
 
 impl<'a> Requester<'a> {
-    pub(crate) fn new(identities: &'a Identities, parts: &'a mut Parts) -> Self {
-        Self { identities, parts, address: None, api_key: None }
+    pub(crate) fn new(
+        identities: &'a Identities,
+        parts: &'a mut Parts,
+        api_key: Option<Answer>,
+    ) -> Self {
+        Self {
+            identities,
+            parts,
+            address: None,
+            api_key: api_key.map_or_else(OnceCell::new, OnceCell::from),
+        }
     }
 
     /// Whether the request is on the allowlist. The denylist comes first.
@@ -93,32 +103,12 @@ impl<'a> Requester<'a> {
             let plan = caller.and_then(|caller| caller.plan.as_deref());
             return Ok((client, plan.and_then(|plan| budget.declared.plan(plan))));
         }
-        let rationed = matches!(self.api_key, Some(Answer::Rationed));
+        let rationed = matches!(self.api_key.get(), Some(Answer::Rationed));
         Err(Unidentified::Missing { sources: missing.into_vec(), rationed })
     }
 
     pub(crate) const NO_VERIFIER: &'static str =
         "`key = \"api_key\"` needs `.verify_api_key(…)` on the limiter's builder";
-
-    /// Looks up the request's API key.
-    pub(crate) async fn verify(&mut self) {
-        let (identities, parts) = (self.identities, &*self.parts);
-        let address = || match identities.addresses.client(parts) {
-            Ok(address) => Client::default().and_address(address, identities.grouping),
-            Err(_) => Client::default(),
-        };
-        self.api_key = Some(match (&identities.verifier, self.sent_key().ok()) {
-            (Some(verifier), Some(Some(key))) => verifier.verify(key, address).await,
-            (_, None) => Answer::Ambiguous,
-            _ => Answer::Unknown,
-        });
-    }
-
-    fn sent_key(&self) -> Result<Option<&[u8]>, Unidentified> {
-        let header = &self.identities.key_header;
-        let keys = self.parts.headers.get_all(header.name()).into_iter().map(|v| header.key(v));
-        only(keys, Source::ApiKey)
-    }
 
     /// `None` if the source is absent.
     fn extend(&mut self, client: Client, source: Source) -> Result<Option<Client>, Unidentified> {
@@ -166,13 +156,32 @@ impl<'a> Requester<'a> {
     }
 
     fn key_holder(&self) -> Result<Option<&Caller>, Unidentified> {
-        match &self.api_key {
-            None if self.identities.verifier.is_some() => Err(Unidentified::Unverified),
+        let Some(verifier) = &self.identities.verifier else { return Ok(None) };
+        if self.api_key.get().is_none() {
+            let Some(key) = self.identities.sent_key(self.parts)? else { return Ok(None) };
+            let _ = self.api_key.set(verifier.recall(key).ok_or(Unidentified::Unverified)?);
+        }
+        match self.api_key.get() {
             Some(Answer::Known(caller)) => Ok(Some(caller)),
-            Some(Answer::Ambiguous) => Err(Unidentified::Ambiguous(Source::ApiKey)),
             Some(Answer::Failed) => Err(Unidentified::VerifierFailed),
             _ => Ok(None),
         }
+    }
+}
+
+impl Identities {
+    /// Asks the app about the request's API key.
+    pub(crate) async fn verify(&self, parts: &Parts) -> Answer {
+        let (Some(verifier), Ok(Some(key))) = (&self.verifier, self.sent_key(parts)) else {
+            return Answer::Unknown;
+        };
+        let by_address = |address| Client::default().and_address(address, self.grouping);
+        verifier.verify(key, self.addresses.client(parts).map(by_address).unwrap_or_default()).await
+    }
+
+    fn sent_key<'a>(&self, parts: &'a Parts) -> Result<Option<&'a [u8]>, Unidentified> {
+        let values = parts.headers.get_all(self.key_header.name()).into_iter();
+        only(values.map(|value| self.key_header.key(value)), Source::ApiKey)
     }
 }
 

@@ -66,13 +66,11 @@ impl KeyHeader {
 }
 
 #[derive(Clone)]
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Known(Arc<Caller>),
     Unknown,
     /// Not looked up: the address has sent too many unknown keys.
     Rationed,
-    /// Not looked up: the request has two different keys.
-    Ambiguous,
     Failed,
 }
 
@@ -108,21 +106,25 @@ impl Verifier {
         }
     }
 
-    pub(super) async fn verify(&self, key: &[u8], address: impl FnOnce() -> Client) -> Answer {
-        let (Ok(key), 1..=MAX_KEY) = (str::from_utf8(key), key.len()) else {
-            return Answer::Unknown;
-        };
-        let digest = Digest::default().then("api_key", key.as_bytes());
-        let now = self.clock.now();
-        let address = match self.known.get(&digest) {
-            Some(cached) if cached.until > now => return cached.answer,
-            // A key that was good is looked up again even from an address that is rationed.
-            Some(_) => None,
-            None => Some(address()),
-        };
+    /// The answer, if the app need not be asked.
+    pub(super) fn recall(&self, key: &[u8]) -> Option<Answer> {
+        if !(1..=MAX_KEY).contains(&key.len()) {
+            return Some(Answer::Unknown);
+        }
+        let (digest, now) = (digest(key), self.clock.now());
+        let fresh =
+            |cache: &Cache<Digest, Cached>| cache.get(&digest).filter(|cached| cached.until > now);
+        fresh(&self.known).or_else(|| fresh(&self.recent)).map(|cached| cached.answer)
+    }
+
+    pub(super) async fn verify(&self, key: &[u8], address: Client) -> Answer {
+        let (digest, now) = (digest(key), self.clock.now());
+        let Ok(key) = str::from_utf8(key) else { return Answer::Unknown };
+        // A key that was good is looked up again even from an address that is rationed.
+        let address = (!self.known.contains_key(&digest)).then_some(address);
         self.recent.remove_if(&digest, |cached| cached.until <= now);
         let answer = self.recent.get_or_insert_async(&digest, self.look_up(key, digest, address));
-        Box::pin(answer).await.map_or_else(identity, |cached| cached.answer)
+        answer.await.map_or_else(identity, |cached| cached.answer)
     }
 
     /// `Err` is an answer that must not be cached, since it is about the address.
@@ -152,7 +154,7 @@ impl Verifier {
         match cached.answer {
             Answer::Known(_) => self.known.insert(digest, cached.clone()),
             Answer::Unknown => drop(self.known.remove(&digest)),
-            Answer::Rationed | Answer::Ambiguous | Answer::Failed => {}
+            Answer::Rationed | Answer::Failed => {}
         }
         Ok(cached)
     }
@@ -173,4 +175,8 @@ impl Verifier {
         };
         Cached { answer, until: self.clock.now() + lasts }
     }
+}
+
+fn digest(key: &[u8]) -> Digest {
+    Digest::default().then("api_key", key)
 }

@@ -9,12 +9,12 @@ use tokio::time::Instant;
 
 use super::{Decision, RateLimiter};
 use crate::algorithm::Action;
-use crate::engine::{Ask, Claim, Claims, Denial, Engine, Mode};
+use crate::engine::{Ask, Claim, Deciding, Denial, Engine, Mode};
 use crate::error::Error;
 use crate::identity::{Client, Key, ToKey};
 use crate::limit::{Limit, Quota, registry};
 use crate::quantity::{Micros, Units};
-use crate::store::{Leeway, Origin};
+use crate::store::Origin;
 
 /// How often a waiting check asks when nobody can say how long the wait is.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -96,7 +96,7 @@ impl RateLimiter {
         // Whoever peeks at a limit on trial wants to see what it has counted.
         claim.op.terms.shadow = false;
         let peek = claim.op.doing(Action::Peek);
-        let reading = engine.store.check(&[peek], Leeway::default()).await?.0[0];
+        let reading = engine.store.amend(smallvec![peek], Origin::Shared).await?.0[0];
         claim.reading = Some(reading);
         Ok(Decision {
             claim: Some(claim),
@@ -196,16 +196,18 @@ impl Check<'_> {
         let give_up = self.patience.map(|patience| Instant::now() + patience.into());
         engine.ready().await;
         loop {
-            let mut claims: Claims = engine.claim(self.ask).into_iter().collect();
-            for claim in &mut claims {
-                // No response will come to confirm the charge.
-                claim.op.terms.provisional = false;
-                if give_up.is_some() {
-                    claim.op.terms.ban = Micros::ZERO;
-                }
+            let Some(mut claim) = engine.claim(self.ask) else { return Decision::UNLIMITED };
+            // No response will come to confirm the charge.
+            claim.op.terms.provisional = false;
+            if give_up.is_some() {
+                claim.op.terms.ban = Micros::ZERO;
             }
-            let denial = engine.decide(&mut claims).await.err();
-            let decision = Decision { claim: claims.pop(), denial };
+            let claims = std::slice::from_mut(&mut claim);
+            let outcome = match engine.decide(claims) {
+                Deciding::Done(outcome) => outcome,
+                Deciding::Waiting(waiting) => engine.finish(claims, waiting.reply().await),
+            };
+            let decision = Decision { claim: Some(claim), denial: outcome.err() };
             let (Some(give_up), Some(wait)) = (give_up, decision.retry_after()) else {
                 return decision;
             };
@@ -215,7 +217,8 @@ impl Check<'_> {
             if next > give_up {
                 return decision;
             }
-            tokio::time::sleep_until(next).await;
+            drop(decision);
+            Box::pin(tokio::time::sleep_until(next)).await;
         }
     }
 }

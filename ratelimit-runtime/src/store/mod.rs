@@ -1,5 +1,6 @@
 //! Where counters live. Nothing here knows of HTTP.
 
+mod backend;
 mod document;
 mod fallback;
 mod health;
@@ -13,13 +14,15 @@ mod table;
 
 use futures_util::future::Either;
 
+pub(crate) use self::backend::{Backend, Pending, Reply};
 pub(crate) use self::document::{Exchange, Revision, Snapshot};
 pub use self::health::Health;
 pub(crate) use self::memory::MemoryStore;
-pub(crate) use self::shared::{Backend, SharedStore};
+pub(crate) use self::shared::{Question, SharedStore};
 pub use self::switch::FaultSwitch;
 use crate::algorithm::{Check, Op, Readings};
 use crate::error::{Error, ErrorKind};
+use crate::quantity::Moment;
 
 pub(crate) enum Store {
     Memory(MemoryStore),
@@ -78,16 +81,36 @@ pub(crate) struct Leeway {
 
 pub(crate) type Answer = Result<(Readings, Origin), Fault>;
 
+pub(crate) enum Progress {
+    Answered(Readings, Origin),
+    /// Await the question, and pass its reply to [`Store::finish`].
+    Asked(Question),
+}
+
 impl Store {
-    /// Charges all or nothing, or peeks.
-    pub(crate) async fn check(&self, check: &[Op], leeway: Leeway) -> Answer {
+    /// Charges all or nothing. This is not an `async fn`, so that all that a request
+    /// holds while it waits is a [`Question`].
+    pub(crate) fn begin(&self, check: &[Op], leeway: Leeway) -> Progress {
         match self {
-            Self::Memory(memory) => Ok((memory.run(check), Origin::Memory)),
-            Self::Shared(shared) => shared.check(check, leeway).await,
+            Self::Memory(memory) => Progress::Answered(memory.run(check), Origin::Memory),
+            Self::Shared(shared) => shared.begin(check, leeway),
         }
     }
 
-    /// Changes one counter after the fact, in the store that `origin` names. The change is on its
+    pub(crate) fn finish(
+        &self,
+        check: &[Op],
+        leeway: Leeway,
+        asked: Moment,
+        reply: Result<Reply, Fault>,
+    ) -> Answer {
+        match self {
+            Self::Memory(_) => reply.map(|reply| (reply.readings, Origin::Memory)),
+            Self::Shared(shared) => shared.finish(check, leeway, asked, reply),
+        }
+    }
+
+    /// Looks at one counter or changes it after the fact, in the store that `origin` names. The change is on its
     /// way when this returns, and ahead of any later check, whether or not the future is awaited.
     pub(crate) fn amend(&self, check: Check, origin: Origin) -> impl Future<Output = Answer> {
         match self {

@@ -1,71 +1,24 @@
-//! A store that other instances use too, and that can therefore be slow or absent.
+//! What stands between checks and a backend: remembered refusals, and the local fallback.
 
 use futures_util::future::Either;
 
 use super::fallback::Fallback;
-#[cfg(feature = "redis")]
-use super::redis::RedisStore;
 use super::refusals::Refusals;
-use super::switch::Switched;
-use super::{Answer, Exchange, Fault, Health, Leeway, Origin, Snapshot};
-use crate::algorithm::{Action, Check, Op, Readings};
+use super::{Answer, Backend, Fault, Leeway, Origin, Pending, Progress, Reply};
+use crate::algorithm::{Action, Check, Op};
 use crate::observe;
-
-pub(crate) enum Backend {
-    #[cfg(feature = "redis")]
-    Redis(RedisStore),
-    Switched(Switched),
-}
-
-/// What a backend answers to a check.
-pub(super) struct Reply {
-    pub(super) readings: Readings,
-    /// The ops were applied one by one, so a refusal may rest on a charge that is being undone.
-    pub(super) apart: bool,
-}
-
-impl Backend {
-    /// Sends at once; only the reply needs the future.
-    fn send(&self, check: Check) -> impl Future<Output = Result<Readings, Fault>> {
-        match self {
-            #[cfg(feature = "redis")]
-            Self::Redis(redis) => Either::Left(redis.send(check)),
-            #[cfg(feature = "redis")]
-            Self::Switched(switched) => Either::Right(std::future::ready(switched.run(&check))),
-            #[cfg(not(feature = "redis"))]
-            Self::Switched(switched) => std::future::ready(switched.run(&check)),
-        }
-    }
-
-    async fn check(&self, check: &[Op]) -> Result<Reply, Fault> {
-        match self {
-            #[cfg(feature = "redis")]
-            Self::Redis(redis) => redis.check(check).await,
-            Self::Switched(switched) => Ok(Reply { readings: switched.run(check)?, apart: false }),
-        }
-    }
-
-    pub(super) async fn exchange(&self, exchange: Exchange) -> Result<Snapshot, Fault> {
-        match self {
-            #[cfg(feature = "redis")]
-            Self::Redis(redis) => redis.exchange(exchange).await,
-            Self::Switched(switched) => switched.exchange(exchange),
-        }
-    }
-
-    pub(super) fn health(&self) -> Health {
-        match self {
-            #[cfg(feature = "redis")]
-            Self::Redis(redis) => redis.health(),
-            Self::Switched(switched) => switched.health(),
-        }
-    }
-}
+use crate::quantity::Moment;
 
 pub(crate) struct SharedStore {
-    pub(crate) backend: Backend,
+    pub(super) backend: Backend,
     refusals: Refusals,
     fallback: Fallback,
+}
+
+/// A check that is on its way to the backend.
+pub(crate) struct Question {
+    pub(crate) pending: Pending,
+    pub(crate) asked: Moment,
 }
 
 impl SharedStore {
@@ -73,51 +26,56 @@ impl SharedStore {
         Self { backend, refusals: Refusals::new(), fallback: Fallback::new(max_clients) }
     }
 
-    pub(super) async fn check(&self, check: &[Op], leeway: Leeway) -> Answer {
-        let clock = self.fallback.counters.clock;
-        let asked = clock.now();
-        if leeway.remember
-            && let Some(readings) = self.refusals.recall(check, asked)
-        {
-            return Ok((readings, Origin::Remembered));
+    pub(super) fn begin(&self, check: &[Op], leeway: Leeway) -> Progress {
+        let asked = self.now();
+        match leeway.remember.then(|| self.refusals.recall(check, asked)).flatten() {
+            Some(readings) => Progress::Answered(readings, Origin::Remembered),
+            None => Progress::Asked(Question {
+                pending: self.backend.send(Check::from_slice(check)),
+                asked,
+            }),
         }
-        match self.backend.check(check).await {
-            Ok(Reply { readings, apart }) => {
-                let heard = clock.now();
-                if leeway.remember && !apart {
-                    self.refusals.note(check, &readings, asked, heard);
-                }
-                if leeway.fall_back {
-                    self.fallback.note(check, &readings, heard);
-                }
-                Ok((readings, Origin::Shared))
-            }
-            Err(Fault::Outage) => {
-                observe::store::error("outage");
+    }
+
+    pub(super) fn finish(
+        &self,
+        check: &[Op],
+        leeway: Leeway,
+        asked: Moment,
+        reply: Result<Reply, Fault>,
+    ) -> Answer {
+        let Reply { readings, apart } = match reply {
+            Ok(reply) => reply,
+            Err(fault) => {
+                observe::store::error(if fault == Fault::Outage { "outage" } else { "overload" });
                 let stand_in = || (self.fallback.run(check), Origin::Fallback);
-                leeway.fall_back.then(stand_in).ok_or(Fault::Outage)
+                return (leeway.fall_back && fault == Fault::Outage).then(stand_in).ok_or(fault);
             }
-            Err(Fault::Overload) => {
-                observe::store::error("overload");
-                Err(Fault::Overload)
-            }
+        };
+        let heard = self.now();
+        if leeway.remember && !apart {
+            self.refusals.note(check, &readings, asked, heard);
         }
+        if leeway.fall_back {
+            self.fallback.note(check, &readings, heard);
+        }
+        Ok((readings, Origin::Shared))
     }
 
     pub(super) fn amend(&self, mut check: Check, origin: Origin) -> impl Future<Output = Answer> {
         if origin == Origin::Fallback {
             return Either::Left(std::future::ready(Ok((self.fallback.run(&check), origin))));
         }
-        let reply = self.backend.send(check.clone());
+        let pending = self.backend.send(check.clone());
         Either::Right(async move {
-            let reply = reply.await;
+            let reply = pending.await;
             if check.iter().any(|op| matches!(op.action, Action::Unban | Action::Reset)) {
                 self.fallback.run(&check);
                 self.refusals.forget_all();
             }
             match reply {
-                Ok(readings) => {
-                    self.fallback.note(&check, &readings, self.fallback.counters.clock.now());
+                Ok(Reply { readings, .. }) => {
+                    self.fallback.note(&check, &readings, self.now());
                     Ok((readings, Origin::Shared))
                 }
                 // A refund can only go where its charge went, but a new charge can stay here.
@@ -128,5 +86,9 @@ impl SharedStore {
                 }
             }
         })
+    }
+
+    fn now(&self) -> Moment {
+        self.fallback.counters.clock.now()
     }
 }

@@ -31,7 +31,7 @@ impl FaultSwitch {
 
     pub(crate) fn backend(self, max_clients: usize) -> Backend {
         let store = MemoryStore::new(max_clients);
-        Backend::Switched(Switched { switch: self, store, monitor: Monitor::new() })
+        Backend::Switched(Box::new(Switched { switch: self, store, monitor: Monitor::new() }))
     }
 }
 

@@ -39,8 +39,8 @@ impl Twins {
             wire::call(checks.iter().map(|check| &check[..]), &prefix, Code::Source(&self.script));
         let mut pipeline = redis::pipe();
         let pipeline = pipeline.cmd("SET").arg("clock").arg(now.0).ignore().add_command(call);
-        let (reply,) = pipeline.query(&mut self.connection).unwrap();
-        wire::readings(&reply, checks.iter().map(Check::len).sum()).unwrap().collect()
+        let (reply,): (Vec<u8>,) = pipeline.query(&mut self.connection).unwrap();
+        wire::readings(&reply).collect()
     }
 
     pub(super) fn counters(&self) -> Vec<String> {

@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
-use redis::{ErrorKind, Pipeline, RedisError, ServerErrorKind, Value};
-use tokio::time::Instant;
+use redis::{ErrorKind, Pipeline, RedisError, RedisResult, ServerErrorKind, Value};
 
-use super::job::{Failure, Job, Work};
-use super::patience::patiently;
-use super::wire::{self, Code, Prefix};
-use crate::algorithm::SCRIPT;
+use super::Settings;
+use super::job::{Job, Work};
+use super::patience::Patience;
+use super::wire::{self, Code};
+use crate::algorithm::{Readings, SCRIPT};
 use crate::observe;
+use crate::store::Reply;
 
 /// Why a connection is of no more use.
+#[derive(Clone)]
 pub(super) struct Breakdown {
     pub(super) cause: String,
     /// The connection was closed, which need not mean that Redis is out.
@@ -37,8 +39,11 @@ impl From<RedisError> for Breakdown {
 }
 
 /// Where a job must go next, when Redis did not run it.
+#[derive(Clone)]
 pub(super) enum Detour {
     Again,
+    /// Its own keys cannot be in one call.
+    Apart,
     /// The server keeps each call to one slot.
     AgainBySlot,
     /// `host:port`
@@ -48,7 +53,8 @@ pub(super) enum Detour {
 pub(super) struct Flight {
     /// The jobs of each script call.
     calls: Vec<Vec<Job>>,
-    pub(super) replies: BoxFuture<'static, Result<Vec<Value>, Breakdown>>,
+    pub(super) replies: BoxFuture<'static, RedisResult<Vec<Value>>>,
+    pub(super) patience: Patience,
 }
 
 impl Flight {
@@ -57,8 +63,7 @@ impl Flight {
         jobs: Vec<Job>,
         by_slot: bool,
         mut connection: MultiplexedConnection,
-        prefix: &Prefix,
-        deadline: Duration,
+        Settings { prefix, deadline, .. }: &Settings,
     ) -> Self {
         let calls = group(jobs, by_slot);
         let mut pipeline = Pipeline::with_capacity(calls.len());
@@ -74,39 +79,32 @@ impl Flight {
                 wire::call(jobs.iter().map(Job::ops), prefix, code)
             });
         }
-        let replies = Box::pin(async move {
-            let sent = Instant::now();
-            let replies = connection.send_packed_commands(&pipeline, 0, pipeline.len());
-            let replies = patiently(deadline, replies)
-                .await
-                .ok_or_else(|| Breakdown::silence(deadline))??;
-            observe::store::round_trip(sent);
-            Ok(replies)
-        });
-        Self { calls, replies }
+        let replies =
+            async move { connection.send_packed_commands(&pipeline, 0, pipeline.len()).await };
+        Self { calls, replies: Box::pin(replies), patience: Patience::new(*deadline) }
+    }
+
+    pub(super) fn jobs(&self) -> usize {
+        self.calls.iter().map(Vec::len).sum()
     }
 
     pub(super) fn into_jobs(self) -> impl Iterator<Item = Job> {
         self.calls.into_iter().flatten()
     }
 
-    /// Answers the jobs that Redis ran, and passes on those that it turned away.
-    pub(super) fn land(
-        self,
-        replies: Vec<Value>,
-        mut detour: impl FnMut(Job, &Detour),
-    ) -> Result<(), Breakdown> {
-        let (mut replies, mut outcome) = (replies.into_iter(), Ok(()));
+    /// Answers the jobs that Redis ran, and gives those that it turned away.
+    pub(super) fn land(self, replies: Vec<Value>) -> Result<Vec<(Job, Detour)>, Breakdown> {
+        observe::store::round_trip(self.patience.started);
+        let (mut replies, mut diverted, mut outcome) = (replies.into_iter(), Vec::new(), Ok(()));
         for jobs in self.calls {
-            let landed = match replies.nth(usize::from(jobs[0].retry.asking)) {
-                Some(Value::ServerError(error)) => turn_away(jobs, &error.into(), &mut detour),
+            outcome = outcome.and(match replies.nth(usize::from(jobs[0].retry.asking)) {
+                Some(Value::ServerError(error)) => turn_away(jobs, error.into(), &mut diverted),
                 reply => reply
                     .and_then(|reply| answer(jobs, reply))
                     .ok_or_else(|| Breakdown::new("the reply is not from the rate limit script")),
-            };
-            outcome = outcome.and(landed);
+            });
         }
-        outcome
+        outcome.map(|()| diverted)
     }
 }
 
@@ -135,13 +133,18 @@ fn group(mut jobs: Vec<Job>, by_slot: bool) -> Vec<Vec<Job>> {
 fn answer(mut jobs: Vec<Job>, reply: Value) -> Option<()> {
     if let Some(Work::Exchange(_, sender)) = jobs.pop_if(|job| job.ops().is_empty()).map(|j| j.work)
     {
-        let _ = sender.send(Ok(wire::snapshot(reply)?));
+        let _ = sender.send(wire::snapshot(reply)?);
         return Some(());
     }
-    let mut readings = wire::readings(&reply, jobs.iter().map(|job| job.ops().len()).sum())?;
+    let Value::BulkString(reply) = reply else { return None };
+    let mut packed = wire::readings(&reply);
     for job in jobs {
         if let Work::Check(check, sender) = job.work {
-            let _ = sender.send(Ok(readings.by_ref().take(check.len()).collect()));
+            let mut readings = Readings::with_capacity(check.len());
+            for _ in 0..check.len() {
+                readings.push(packed.next()?);
+            }
+            let _ = sender.send(Ok(Reply { readings, apart: false }));
         }
     }
     Some(())
@@ -150,32 +153,30 @@ fn answer(mut jobs: Vec<Job>, reply: Value) -> Option<()> {
 /// Handles an error reply. Those that lead to a detour all come before the script has run.
 fn turn_away(
     jobs: Vec<Job>,
-    error: &RedisError,
-    detour: &mut impl FnMut(Job, &Detour),
+    error: RedisError,
+    diverted: &mut Vec<(Job, Detour)>,
 ) -> Result<(), Breakdown> {
     use ServerErrorKind::{Ask, CrossSlot, Moved, NoScript, TryAgain};
-    let (kind, way) = match (error.kind(), error.redirect_node()) {
-        (ErrorKind::Server(kind @ (Moved | Ask)), Some((node, _))) => {
+    let (kind, detour) = match (error.kind(), error.redirect_node(), &jobs[..]) {
+        (ErrorKind::Server(kind @ (Moved | Ask)), Some((node, _)), _) => {
             (kind, Detour::Node(node.into()))
         }
-        (ErrorKind::Server(kind @ (NoScript | TryAgain)), _) => (kind, Detour::Again),
-        (ErrorKind::Server(CrossSlot), _) => (CrossSlot, Detour::AgainBySlot),
-        _ => return Err(error.clone().into()),
+        // The slot is being moved, and the call's keys are on both sides.
+        (ErrorKind::Server(TryAgain), _, [job]) if job.has_several_keys() => {
+            (TryAgain, Detour::Apart)
+        }
+        (ErrorKind::Server(kind @ (NoScript | TryAgain)), ..) => (kind, Detour::Again),
+        (ErrorKind::Server(CrossSlot), ..) => (CrossSlot, Detour::AgainBySlot),
+        _ => return Err(error.into()),
     };
-    let lone = jobs.len() == 1;
     for mut job in jobs {
         match kind {
             NoScript => job.retry.with_source = true,
-            // The slot is being moved, and the call's keys are on both sides.
-            TryAgain if lone => {
-                job.fail(Failure::Apart);
-                continue;
-            }
             TryAgain => job.retry.alone = true,
             Moved | Ask => job.retry.asking = kind == Ask,
             _ => {}
         }
-        detour(job, &way);
+        diverted.push((job, detour.clone()));
     }
     Ok(())
 }

@@ -1,36 +1,17 @@
 //! One piece of work for Redis, and the way back to whoever waits for it.
 
-use futures_util::FutureExt;
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::Sender;
 
 use super::wire::DOCUMENT_TAG;
-use crate::algorithm::{Action, Check, Op, Readings, Tag};
-use crate::store::{Exchange, Fault, Snapshot};
-
-#[derive(Clone, Copy)]
-pub(super) enum Failure {
-    Fault(Fault),
-    /// The keys cannot be in one call, and nothing was done.
-    Apart,
-}
-
-impl Failure {
-    pub(super) fn into_fault(self) -> Fault {
-        match self {
-            Self::Fault(fault) => fault,
-            Self::Apart => Fault::Outage,
-        }
-    }
-}
-
-type Sender<T> = oneshot::Sender<Result<T, Failure>>;
+use crate::algorithm::{Action, Check, Op, Tag};
+use crate::store::{Exchange, Fault, Reply, Snapshot};
 
 pub(super) enum Work {
-    Check(Check, Sender<Readings>),
+    Check(Check, Sender<Result<Reply, Fault>>),
     Exchange(Exchange, Sender<Snapshot>),
 }
 
-/// Dropping a job tells its sender of an outage.
+/// Dropping a job tells whoever waits for it of an outage.
 pub(super) struct Job {
     pub(super) work: Work,
     pub(super) retry: Retry,
@@ -51,25 +32,13 @@ pub(super) struct Retry {
     pub(super) resent: bool,
 }
 
+impl From<Work> for Job {
+    fn from(work: Work) -> Self {
+        Self { work, retry: Retry::default() }
+    }
+}
+
 impl Job {
-    pub(super) fn check(check: Check) -> (Self, impl Future<Output = Result<Readings, Failure>>) {
-        Self::new(|sender| Work::Check(check, sender))
-    }
-
-    pub(super) fn exchange(
-        exchange: Exchange,
-    ) -> (Self, impl Future<Output = Result<Snapshot, Failure>>) {
-        Self::new(|sender| Work::Exchange(exchange, sender))
-    }
-
-    fn new<T>(
-        work: impl FnOnce(Sender<T>) -> Work,
-    ) -> (Self, impl Future<Output = Result<T, Failure>>) {
-        let (sender, receiver) = oneshot::channel();
-        let reply = receiver.map(|reply| reply.unwrap_or(Err(Failure::Fault(Fault::Outage))));
-        (Self { work: work(sender), retry: Retry::default() }, reply)
-    }
-
     pub(super) fn ops(&self) -> &[Op] {
         match &self.work {
             Work::Check(check, _) => check,
@@ -83,11 +52,18 @@ impl Job {
     }
 
     pub(super) fn spans_slots(&self) -> bool {
-        self.ops().iter().any(|op| op.key.tag != self.tag())
+        self.ops().iter().skip(1).any(|op| op.key.tag != self.tag())
+    }
+
+    pub(super) fn has_several_keys(&self) -> bool {
+        self.ops().windows(2).any(|pair| pair[0].key != pair[1].key)
     }
 
     pub(super) fn is_new_request(&self) -> bool {
-        matches!(self.ops().first(), Some(op) if matches!(op.action, Action::Charge | Action::Peek))
+        matches!(
+            self.ops().first(),
+            Some(Op { action: Action::Charge | Action::Test | Action::Peek, .. })
+        )
     }
 
     /// Whether running twice could grant nothing and leave no lasting debt.
@@ -97,10 +73,9 @@ impl Job {
         !self.ops().iter().any(once)
     }
 
-    pub(super) fn fail(self, failure: Failure) {
-        match self.work {
-            Work::Check(_, sender) => drop(sender.send(Err(failure))),
-            Work::Exchange(_, sender) => drop(sender.send(Err(failure))),
+    pub(super) fn overloaded(self) {
+        if let Work::Check(_, sender) = self.work {
+            let _ = sender.send(Err(Fault::Overload));
         }
     }
 }

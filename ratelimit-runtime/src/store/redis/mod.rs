@@ -9,10 +9,13 @@ mod cluster;
 mod flight;
 mod job;
 mod lane;
+mod node;
 mod patience;
+mod queue;
 mod routes;
 #[cfg(feature = "sentinel")]
 mod sentinel;
+mod session;
 mod target;
 mod topology;
 pub(crate) mod wire;
@@ -20,16 +23,15 @@ pub(crate) mod wire;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use tokio::sync::oneshot;
 
-use self::job::{Failure, Job};
+use self::job::Work;
 pub(crate) use self::patience::{FIRST_CONNECT, patiently};
 use self::routes::Routes;
 pub(crate) use self::target::{Target, Tls};
 use self::wire::Prefix;
-use super::shared::Reply;
-use super::{Exchange, Fault, Health, Snapshot};
-use crate::algorithm::{Check, Op, Readings};
+use super::{Exchange, Fault, Health, Pending, Snapshot};
+use crate::algorithm::Check;
 use crate::error::Error;
 
 pub(crate) struct Settings {
@@ -56,37 +58,17 @@ impl RedisStore {
         self.0.searched().await;
     }
 
-    pub(super) async fn check(&self, check: &[Op]) -> Result<Reply, Fault> {
-        match self.submit(check.into()).await {
-            Ok(readings) => Ok(Reply { readings, apart: false }),
-            Err(Failure::Fault(fault)) => Err(fault),
-            Err(Failure::Apart) => {
-                Ok(Reply { readings: Box::pin(apart::check(self, check)).await?, apart: true })
-            }
-        }
-    }
-
-    /// For ops on one key, which are never apart. Sends at once.
-    pub(super) fn send(
-        &self,
-        check: Check,
-    ) -> impl Future<Output = Result<Readings, Fault>> + use<> {
-        self.submit(check).map(|reply| reply.map_err(Failure::into_fault))
+    pub(super) fn send(&self, check: Check) -> Pending {
+        self.0.send(check)
     }
 
     pub(super) async fn exchange(&self, exchange: Exchange) -> Result<Snapshot, Fault> {
-        let (job, reply) = Job::exchange(exchange);
-        self.0.submit(job);
-        reply.await.map_err(Failure::into_fault)
+        let (sender, receiver) = oneshot::channel();
+        self.0.submit(Work::Exchange(exchange, sender).into());
+        receiver.await.map_err(|_| Fault::Outage)
     }
 
     pub(super) fn health(&self) -> Health {
         self.0.monitor.current()
-    }
-
-    fn submit(&self, check: Check) -> impl Future<Output = Result<Readings, Failure>> + use<> {
-        let (job, reply) = Job::check(check);
-        self.0.submit(job);
-        reply
     }
 }

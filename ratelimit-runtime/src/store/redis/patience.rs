@@ -16,28 +16,47 @@ const BACKLOG: usize = 32;
 /// Even a process that stays swamped gives up after this many slices.
 const MAX_SLICES: u32 = 20 * SLICES;
 
-/// `None` if `work` is not done within `deadline`.
-///
 /// A plain timeout would fire when this process was too busy to write the call or to read the
 /// reply, and a flood could then switch the shared limit off. So the deadline passes in slices,
 /// and a slice does not count if its timer was late or the runtime is swamped: the task that
 /// drives the connection may not have had its turn.
-pub(crate) async fn patiently<F: Future>(deadline: Duration, work: F) -> Option<F::Output> {
-    let (mut work, slice) = (pin!(work), deadline / SLICES);
-    let (mut due, mut waited) = (Instant::now(), 0);
-    for _ in 0..MAX_SLICES {
-        due += slice;
-        if let Either::Left((output, _)) = select(&mut work, pin!(sleep_until(due))).await {
-            return Some(output);
-        }
-        let now = Instant::now();
-        if now > due + slice.max(Duration::from_millis(5)) {
-            due = now;
-        } else if Handle::current().metrics().global_queue_depth() <= BACKLOG {
-            waited += 1;
-            if waited == SLICES {
-                break;
+pub(super) struct Patience {
+    pub(super) started: Instant,
+    /// The end of the current slice.
+    pub(super) due: Instant,
+    slice: Duration,
+    passed: u32,
+    counted: u32,
+}
+
+impl Patience {
+    pub(super) fn new(deadline: Duration) -> Self {
+        let (started, slice) = (Instant::now(), deadline / SLICES);
+        Self { started, due: started + slice, slice, passed: 0, counted: 0 }
+    }
+
+    /// Call this when `due` comes; sooner does no harm.
+    pub(super) fn has_run_out(&mut self, now: Instant) -> bool {
+        if now >= self.due {
+            if now > self.due + self.slice.max(Duration::from_millis(5)) {
+                self.due = now;
+            } else if Handle::current().metrics().global_queue_depth() <= BACKLOG {
+                self.counted += 1;
             }
+            self.due += self.slice;
+            self.passed += 1;
+        }
+        self.counted >= SLICES || self.passed >= MAX_SLICES
+    }
+}
+
+/// `None` if `work` is not done within `deadline`.
+pub(crate) async fn patiently<F: Future>(deadline: Duration, work: F) -> Option<F::Output> {
+    let (mut work, mut patience) = (pin!(work), Patience::new(deadline));
+    while !patience.has_run_out(Instant::now()) {
+        if let Either::Left((output, _)) = select(&mut work, pin!(sleep_until(patience.due))).await
+        {
+            return Some(output);
         }
     }
     None

@@ -8,15 +8,16 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use redis::Client;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::Settings;
-use super::job::Job;
+use super::job::{Job, Work};
 use super::lane::Lane;
+use super::node::Node;
 use super::topology::{self, Layout, Topology};
-use crate::algorithm::Tag;
-use crate::store::Health;
+use crate::algorithm::{Check, Tag};
 use crate::store::health::Monitor;
+use crate::store::{Health, Pending};
 
 /// How often to look for a new layout while something is amiss.
 const URGENT_INTERVAL: Duration = Duration::from_millis(250);
@@ -57,10 +58,17 @@ impl Routes {
         self.is_cluster
     }
 
+    /// Sends at once; only the reply needs the future.
+    pub(super) fn send(&self, check: Check) -> Pending {
+        let (sender, receiver) = oneshot::channel();
+        self.submit(Work::Check(check, sender).into());
+        Pending(receiver)
+    }
+
     pub(super) fn submit(&self, job: Job) {
         if let Some(map) = &*self.map.load() {
             let owner = map.owners.get(job.tag().index()).copied().unwrap_or(0);
-            map.lanes[usize::from(owner)].submit(job, &self.settings);
+            map.lanes[usize::from(owner)].submit(job, self.settings.queue);
         }
     }
 
@@ -70,7 +78,7 @@ impl Routes {
         let Some((host, port)) = address.rsplit_once(':') else { return };
         if let Some(client) = port.parse().ok().and_then(|port| topology::sibling(from, host, port))
         {
-            self.lane(client, job.tag()).submit(job, &self.settings);
+            self.lane(client, job.tag()).submit(job, self.settings.queue);
         }
     }
 
@@ -78,7 +86,7 @@ impl Routes {
         self.monitor.update(|| {
             let map = self.map.load();
             let lanes = map.iter().flat_map(|map| &map.lanes);
-            let healths = lanes.map(|lane| lane.state.health.lock().clone());
+            let healths = lanes.map(|lane| lane.0.health.lock().clone());
             let worst = healths.max_by_key(|health| match health {
                 Health::Healthy => 0,
                 Health::Connecting => 1,
@@ -119,7 +127,7 @@ impl Routes {
         let open = |(client, number): (Client, u16)| {
             let tag = owners.iter().position(|&owner| owner == number).map(Tag::from_index);
             let lane = self.lane(client, tag.unwrap_or_default());
-            *lane.state.tag.lock() = tag.unwrap_or_default();
+            *lane.0.node.tag.lock() = tag.unwrap_or_default();
             lane
         };
         let lanes: Vec<Arc<Lane>> = nodes.into_iter().zip(0..).map(open).collect();
@@ -130,7 +138,7 @@ impl Routes {
 
     fn lane(self: &Arc<Self>, client: Client, tag: Tag) -> Arc<Lane> {
         let address = client.get_connection_info().addr().to_string();
-        let open = || Arc::new(Lane::open(client, tag, self));
+        let open = || Arc::new(Lane::open(Node { client, tag: tag.into() }, self));
         Arc::clone(self.lanes.lock().entry(address).or_insert_with(open))
     }
 }

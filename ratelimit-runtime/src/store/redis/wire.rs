@@ -18,10 +18,7 @@ use crate::store::{Exchange, Snapshot};
 const FORMAT_VERSION: u8 = 1;
 pub(super) const DOCUMENT_TAG: Tag = Tag([0, 0]);
 
-const NEW_TERMS: u8 = 4;
-const FIRST_OF_CHECK: u8 = 2;
-const REPORTED: u8 = 1;
-const READING_SIZE: usize = 4 * size_of::<f64>();
+const RUN_SIZE: usize = 4 + 6 * size_of::<f64>();
 
 /// What every key starts with, format version included.
 pub(crate) struct Prefix(String);
@@ -79,39 +76,46 @@ pub(crate) fn call<'a>(
     let mut numbers =
         HashMap::with_capacity_and_hasher(size, foldhash::fast::RandomState::default());
     let mut keys: Vec<&CounterKey> = Vec::with_capacity(size);
-    let (mut packed_steps, mut packed_terms) =
-        (Vec::with_capacity(2 * size), Vec::with_capacity(52));
+    let (mut packed_steps, mut runs) = (Vec::with_capacity(size), Vec::with_capacity(RUN_SIZE));
     let mut last = None;
     for check in checks {
-        let mut flags = FIRST_OF_CHECK;
-        for (op, action, reported) in steps(check) {
-            let number = *numbers.entry(op.key.id).or_insert_with(|| {
+        for (index, (op, action, reported)) in steps(check).enumerate() {
+            packed_steps.push(*numbers.entry(op.key.id).or_insert_with(|| {
                 keys.push(&op.key);
                 u8::try_from(keys.len()).expect("a flight and a stack are short enough")
-            });
-            if last != Some((action, &op.terms)) {
-                last = Some((action, &op.terms));
-                flags |= NEW_TERMS;
-                pack_terms(action, &op.terms, &mut packed_terms);
+            }));
+            let run = (index == 0, reported, action, &op.terms);
+            match runs.last_chunk_mut::<RUN_SIZE>() {
+                Some([length, ..]) if last == Some(run) && *length < u8::MAX => *length += 1,
+                _ => {
+                    let flags = [index == 0, reported, op.terms.shadow, op.terms.provisional];
+                    runs.extend([
+                        1,
+                        flags.iter().rfold(0, |bits, &flag| bits << 1 | u8::from(flag)),
+                    ]);
+                    pack_terms(action, &op.terms, &mut runs);
+                    last = Some(run);
+                }
             }
-            packed_steps.extend([flags | if reported { REPORTED } else { 0 }, number]);
-            flags = 0;
         }
     }
 
-    let mut call = Cmd::with_capacity(keys.len() + 5, 64 * (keys.len() + 2) + packed_terms.len());
+    let mut call = Cmd::with_capacity(keys.len() + 5, 64 * (keys.len() + 2) + runs.len());
     match code {
         Code::Loaded => call.arg("EVALSHA").arg(LOADED.get_hash()),
         Code::Source(source) => call.arg("EVAL").arg(source),
     };
     call.arg(keys.len());
     let mut name = Vec::with_capacity(64);
-    for key in keys {
+    for key in &keys {
         name.clear();
         prefix.write_key(key, &mut name);
         call.arg(&name[..]);
     }
-    call.arg(&packed_steps[..]).arg(&packed_terms[..]);
+    call.arg(&runs[..]);
+    if packed_steps.len() > keys.len() {
+        call.arg(&packed_steps[..]);
+    }
     call
 }
 
@@ -132,29 +136,31 @@ fn pack_terms(action: Action, terms: &Terms, out: &mut Vec<u8>) {
         Algorithm::Fixed => 1,
         Algorithm::TokenBucket => 2,
     };
-    out.extend([action, algorithm, terms.shadow.into(), terms.provisional.into()]);
+    out.extend([action, algorithm]);
     let Terms { window, count, capacity, cost, ban, .. } = terms;
     for number in [window.0, count.0, capacity.0, cost.0, ban.0, receipt] {
         out.extend((number as f64).to_le_bytes());
     }
 }
 
-/// `None` unless the reply holds exactly `expected` readings.
+/// One reading for each op of the call, in order.
 #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "whole numbers")]
-pub(crate) fn readings(reply: &Value, expected: usize) -> Option<impl Iterator<Item = Reading>> {
-    let Value::BulkString(bytes) = reply else { return None };
-    let readings = bytes.as_chunks::<READING_SIZE>().0.iter().map(|packed| {
-        let numbers = packed.as_chunks().0;
-        let [used, reset, wait, last] = std::array::from_fn(|n| f64::from_le_bytes(numbers[n]));
-        let (verdict, banned, expiry) = match wait as i64 {
-            0 => (Verdict::Fits, 0, last as u64),
-            ..0 => (Verdict::Never, last as u64, 0),
-            wait => (Verdict::Wait(Micros(wait as u64)), last as u64, 0),
+pub(crate) fn readings(reply: &[u8]) -> impl Iterator<Item = Reading> {
+    let mut numbers = reply.as_chunks().0.iter().map(|bytes| f64::from_le_bytes(*bytes) as i64);
+    let (mut wait, mut extra) = (0, 0);
+    std::iter::from_fn(move || {
+        let mut used = numbers.next()?;
+        if used < 0 {
+            (wait, extra, used) = (numbers.next()?, numbers.next()? as u64, numbers.next()?);
+        }
+        let (verdict, banned, expiry) = match wait {
+            0 => (Verdict::Fits, 0, extra),
+            ..0 => (Verdict::Never, extra, 0),
+            _ => (Verdict::Wait(Micros(wait as u64)), extra, 0),
         };
-        let (used, reset) = (Units(used as u64), Micros(reset as u64));
-        Reading { verdict, used, reset, banned: Micros(banned), expiry: Moment(expiry) }
-    });
-    (bytes.len() == expected * READING_SIZE).then_some(readings)
+        let (used, reset) = (Units(used as u64), Micros(numbers.next()? as u64));
+        Some(Reading { verdict, used, reset, banned: Micros(banned), expiry: Moment(expiry) })
+    })
 }
 
 pub(super) fn exchange(exchange: &Exchange, prefix: &Prefix) -> Cmd {
