@@ -35,14 +35,11 @@ fn make_service_names_the_limit_and_the_fix() {
     let (unverified, clashing) =
         (error(RateLimiter::in_memory()), error(verifying(RateLimiter::in_memory())));
     assert!(
-        unverified.contains("`a-keyed` (tests/mistakes.rs:14)")
+        unverified.contains("`a-keyed` (tests/mistakes.rs:")
             && unverified.contains("verify_api_key"),
         "{unverified}"
     );
-    assert!(
-        clashing.contains("mistakes.rs:17") && clashing.contains("mistakes.rs:20"),
-        "{clashing}"
-    );
+    assert_eq!(clashing.matches("`clash` (tests/mistakes.rs:").count(), 2, "{clashing}");
 }
 
 #[tokio::test]

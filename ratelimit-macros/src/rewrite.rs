@@ -5,7 +5,7 @@
 //! body, and hands its result back to the runtime for headers and refunds.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{quote, quote_spanned};
+use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{FnArg, Ident, PatType, ReturnType, Type, parse_quote};
@@ -19,8 +19,8 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
     let Handler { attributes, visibility, mut signature, body } = handler;
     let runtime = &rules[0].runtime;
     let private = quote!(#runtime::__private);
-    let [arguments, gate, values, early, output] =
-        ["arguments", "gate", "values", "early", "output"]
+    let [arguments, request, open, gate, values, early, response, declared] =
+        ["arguments", "request", "open", "gate", "values", "early", "response", "declared"]
             .map(|name| Ident::new(name, Span::mixed_site()));
 
     let parameters: Vec<PatType> = std::mem::take(&mut signature.inputs)
@@ -31,8 +31,13 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
         })
         .collect();
     let types = parameters.iter().map(|parameter| &parameter.ty);
-    let patterns = parameters.iter().map(|parameter| &parameter.pat);
-    let lint_attributes = parameters.iter().flat_map(|parameter| &parameter.attrs);
+    let extracted: Vec<Ident> = (0..parameters.len())
+        .map(|n| format_ident!("argument{n}", span = Span::mixed_site()))
+        .collect();
+    let bindings = parameters
+        .iter()
+        .zip(&extracted)
+        .map(|(PatType { attrs, pat, .. }, value)| quote!(#[allow(clippy::no_effect_underscore_binding)] #(#attrs)* let #pat = #value;));
     // `debug_handler` calls a copy of the function with as many arguments as the user wrote.
     let padding = parameters.iter().skip(1).map(|_| quote!(_: (),));
     signature.inputs = parse_quote!(#(#padding)* #arguments: #private::Arguments<(#(#types,)*)>);
@@ -41,7 +46,7 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, returned) => *returned,
     };
-    let respond = quote_spanned!(own(returned.span())=> #gate.respond(#output));
+    let respond = quote_spanned!(own(returned.span())=> respond);
     signature.output = parse_quote!(-> #private::Limited<#returned>);
     InferOpaque.visit_type_mut(&mut returned);
 
@@ -55,22 +60,22 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
         body.delimiter(),
         quote! {
             static __RATE_LIMIT_RULES: [#private::Rule; #count] = [#(#rules),*];
-            let (#mutable #gate, #values) = match #arguments.admit(&__RATE_LIMIT_RULES).await {
+            let #private::Arguments(#request, #open) = #arguments;
+            let (#mutable #gate, #values) = match #request.admit(&__RATE_LIMIT_RULES).await {
                 ::core::result::Result::Ok(admitted) => admitted,
-                ::core::result::Result::Err(#early) => return #private::Limited::new(#early),
+                ::core::result::Result::Err(#early) => return #private::Limited(#early, ::core::marker::PhantomData),
             };
-            #(#lint_attributes)*
-            let (#(#patterns,)*) = #values;
+            let (#(#extracted,)*) = #open(#values);
+            #(#bindings)*
             #late
-            let #output = async move {
+            let #private::Limited(#response, #declared) = #private::#respond(async move {
                 // Never taken. It gives the block the return type that `?` needs to know.
                 if let ::core::option::Option::Some(#early) = ::core::option::Option::None::<#returned> {
                     return #early;
                 }
                 { #statements }
-            }
-            .await;
-            #respond.await
+            }.await);
+            #private::Limited(#gate.leave(#response).await, #declared)
         },
     );
     block.set_span(body.span());
@@ -114,7 +119,7 @@ fn late_stage(rules: &[Rule], gate: &Ident, private: &TokenStream) -> Option<Tok
         quote_spanned! {Span::mixed_site()=>
             #tokens
             if let ::core::result::Result::Err(refusal) = #gate.admit_late().await {
-                return #private::Limited::new(refusal);
+                return #private::Limited(refusal, ::core::marker::PhantomData);
             }
         }
     })

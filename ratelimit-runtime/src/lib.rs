@@ -56,7 +56,7 @@ pub mod __private {
     pub use ratelimit_macros::__rate_limit;
 
     pub use crate::algorithm::Algorithm;
-    pub use crate::http::{Arguments, Limited};
+    pub use crate::http::{Arguments, Limited, respond};
     pub use crate::identity::{ByDisplay, ByToKey, KeyBy};
     pub use crate::limit::{
         Budget, Declaration, OnStoreError, Quota, Rule, Source, count, is_among, plan_count,

@@ -70,6 +70,19 @@ async fn the_fallback_starts_from_what_the_store_said_and_flapping_refills_nothi
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_steady_client_at_its_limit_gets_no_fresh_budget_from_an_outage() {
+    #[rate_limit(10, per = "10s")]
+    async fn steady() {}
+    let (app, switch) = app(Router::new().route("/", get(steady)));
+    for _ in 0..20 {
+        assert_eq!(app.get("/").status().await, 200);
+        pass(1000).await;
+    }
+    switch.fail();
+    assert_eq!(app.get("/").times().await, [200, 429]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn logins_plans_and_bans_work_locally_and_a_ban_carries_over() {
     #[rate_limit(1, per = "1m", charge_on = "401", ban = "15m", plans(pro = 2))]
     async fn login(Path(status): Path<u16>) -> StatusCode {

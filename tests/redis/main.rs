@@ -5,6 +5,7 @@ mod connecting;
 mod drill;
 mod exactness;
 mod faults;
+mod format;
 mod overrides;
 mod sentinel;
 mod slots;

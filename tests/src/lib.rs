@@ -15,3 +15,18 @@ pub use process::{Process, free_port, wait_until};
 pub use proxy::Proxy;
 pub use redis_server::Redis;
 pub use sentinel::Sentinel;
+
+/// Compiles and runs the examples in the README and the docs.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/algorithms.md")]
+#[doc = include_str!("../../docs/architecture.md")]
+#[doc = include_str!("../../docs/keys.md")]
+#[doc = include_str!("../../docs/migrating.md")]
+#[doc = include_str!("../../docs/operating.md")]
+#[doc = include_str!("../../docs/performance.md")]
+#[doc = include_str!("../../docs/recipes.md")]
+#[doc = include_str!("../../docs/redis.md")]
+#[doc = include_str!("../../docs/responses.md")]
+#[doc = include_str!("../../docs/testing.md")]
+struct Docs;

@@ -61,7 +61,7 @@ impl Engine {
         }
         match with_ops(claims, |check| self.store.begin(check, self.leeway(claims))) {
             Progress::Answered(readings, origin) => {
-                Deciding::Done(self.record(claims, Ok((readings, origin))))
+                Deciding::Done(self.record(claims, &Ok((readings, origin))))
             }
             Progress::Asked(Question { pending, asked }) => {
                 let copies =
@@ -80,7 +80,7 @@ impl Engine {
         let Replied(asked, reply) = replied;
         let answer =
             with_ops(claims, |check| self.store.finish(check, self.leeway(claims), asked, reply));
-        self.record(claims, answer)
+        self.record(claims, &answer)
     }
 
     fn leeway(&self, claims: &[Claim]) -> Leeway {
@@ -98,8 +98,8 @@ impl Engine {
             .max()
     }
 
-    fn record(self: &Arc<Self>, claims: &mut [Claim], answer: Answer) -> Result<(), Denial> {
-        let (readings, origin) = match &answer {
+    fn record(self: &Arc<Self>, claims: &mut [Claim], answer: &Answer) -> Result<(), Denial> {
+        let (readings, origin) = match answer {
             Ok((readings, origin)) => (&readings[..], *origin),
             Err(fault) => return self.without_store(claims, *fault),
         };

@@ -193,6 +193,7 @@ impl Overrides {
     }
 
     /// Catches up with the store, and puts the document back if the store has lost it.
+    #[cfg(feature = "redis")]
     pub(crate) async fn refresh(&self, store: &Store) -> Result<(), Error> {
         let mut copy = self.copy.lock().await;
         let (now, intact) = self.exchange(store, &mut copy, None).await?;

@@ -1,21 +1,20 @@
 //! Holds a request's in-flight slots until its response body ends or is dropped.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use axum::body::{Body, Bytes, HttpBody};
 use http_body::{Frame, SizeHint};
 
-use super::visit::Visit;
+use super::visit::Opaque;
 
 pub(super) struct HoldingBody {
     body: Body,
-    visit: Option<Arc<Visit>>,
+    visit: Option<Opaque>,
 }
 
 impl HoldingBody {
-    pub(super) fn wrap(body: Body, visit: Arc<Visit>) -> Body {
+    pub(super) fn wrap(body: Body, visit: Opaque) -> Body {
         if body.is_end_stream() { body } else { Body::new(Self { body, visit: Some(visit) }) }
     }
 }

@@ -15,7 +15,7 @@ use futures_util::future::{BoxFuture, Either};
 use super::body::HoldingBody;
 use super::refusal::Reason;
 use super::stage::{self, Late};
-use super::visit::{Ledger, Settling, Visit};
+use super::visit::{Ledger, Opaque, Settling, Visit};
 use crate::engine::{Claim, Deciding, Denial, Engine, Standing, Waiting};
 use crate::identity::{KeyAnswer, Unidentified};
 use crate::limit::Rule;
@@ -23,7 +23,7 @@ use crate::limit::Rule;
 /// One layer's or handler's hold on a request.
 #[allow(missing_debug_implementations, reason = "only generated code holds one")]
 pub struct Gate {
-    visit: Arc<Visit>,
+    visit: Opaque,
     /// Which of the ledger's claims this gate has had admitted. Any after them are being decided.
     own: Range<usize>,
     outermost: bool,
@@ -38,7 +38,7 @@ enum Stage {
 }
 
 /// A response that is ready, or that must wait for a refund.
-pub(super) type Leaving = Either<Ready<Response>, BoxFuture<'static, Response>>;
+type Leaving = Either<Ready<Response>, BoxFuture<'static, Response>>;
 
 impl Gate {
     pub(super) fn new(parts: &Parts, rules: &[Rule]) -> Result<Self, Response> {
@@ -49,7 +49,7 @@ impl Gate {
         (ledger.entered, ledger.refused, ledger.innermost) = (true, false, first);
         ledger.priced = rules.iter().any(|rule| rule.cost.is_some());
         drop(ledger);
-        Ok(Self { visit, own: first..first, outermost, late: Vec::new() })
+        Ok(Self { visit: Opaque::new(visit), own: first..first, outermost, late: Vec::new() })
     }
 
     /// Checks the rules that need nothing but the request's head.
@@ -148,7 +148,7 @@ impl Gate {
         if self.own.end == 0 {
             return Either::Left(ready(response));
         }
-        let (visit, charged) = (Arc::clone(&self.visit), 0..self.own.end);
+        let (visit, charged) = (self.visit.clone(), 0..self.own.end);
         Either::Right(Box::pin(async move {
             visit.conclude(charged, |_| Some(false)).await;
             response
@@ -156,7 +156,7 @@ impl Gate {
     }
 
     /// Applies `charge_on`, and finishes the response.
-    pub(super) fn leave(self, mut response: Response) -> Leaving {
+    pub fn leave(self, mut response: Response) -> Leaving {
         let ledger = self.visit.ledger.lock();
         let charge_on = |claim: &Claim| claim.limit.0.declared.charge_on;
         if !ledger.claims[self.own.clone()].iter().any(|claim| charge_on(claim).is_some()) {
@@ -187,7 +187,7 @@ impl Gate {
         }
         if ledger.claims.iter().any(Claim::is_slot) {
             let body = std::mem::take(response.body_mut());
-            *response.body_mut() = HoldingBody::wrap(body, Arc::clone(&self.visit));
+            *response.body_mut() = HoldingBody::wrap(body, self.visit.clone());
         }
     }
 }

@@ -1,9 +1,12 @@
 //! The parameter and the return type of a rewritten handler.
 //!
-//! What is generic here is compiled again for each handler, so there is as little as can be.
+//! Whatever a handler's future holds has its drop glue and debug info compiled again, in several codegen units,
+//! each time any handler is edited. So the types of the arguments and the state are erased while
+//! the limits are checked, and the fields are public for generated code to use without a call.
+#![allow(missing_debug_implementations, reason = "only generated code holds these")]
 
+use std::any::Any;
 use std::convert::Infallible;
-use std::future::ready;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -14,59 +17,84 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 
-use super::gate::{Gate, Leaving};
+use super::gate::Gate;
 use crate::limit::Rule;
 
+type Erased = Box<dyn Any + Send>;
 /// Boxed, since it would otherwise be copied into every future that it passes through.
 type Held = Box<(Parts, Body)>;
-type Extraction<T> = BoxFuture<'static, Result<T, Response>>;
+/// Runs the extractors, given the state.
+type Extract = fn(Held, Erased) -> Extraction;
+type Extraction = BoxFuture<'static, Result<Erased, Response>>;
 
-/// A handler's arguments `T`, not yet extracted.
-#[allow(missing_debug_implementations, reason = "only generated code holds one")]
-pub struct Arguments<T> {
+/// A handler's arguments `T`, not yet extracted, and the way to get them from what
+/// [`Unextracted::admit`] gives.
+pub struct Arguments<T>(pub Unextracted, pub fn(Erased) -> T);
+
+/// A request whose extractors have not run.
+pub struct Unextracted {
     request: Held,
-    extract: Extract<T>,
+    extractors: Option<(Extract, Erased)>,
 }
 
-enum Extract<T> {
-    Nothing(fn() -> T),
-    /// The state's type cannot be named in the handler's signature, so a closure hides it.
-    Later(Box<dyn FnOnce(Held) -> Extraction<T> + Send>),
-}
-
-impl<T> Arguments<T> {
+impl Unextracted {
     /// Checks the rules that need no arguments, and only then runs the extractors.
     ///
     /// # Errors
     ///
     /// The response to send instead of running the handler.
-    pub async fn admit(mut self, rules: &'static [Rule]) -> Result<(Gate, T), Response> {
-        let mut gate = Gate::new(&self.request.0, rules)?;
-        gate.admit(&mut self.request.0, rules).await?;
-        let extraction = match self.extract {
-            Extract::Nothing(nothing) => return Ok((gate, nothing())),
-            Extract::Later(extract) => extract(self.request),
-        };
-        let leaving = match extraction.await {
-            Ok(arguments) => return Ok((gate, arguments)),
-            Err(rejection) => Box::pin(gate.leave(rejection)),
-        };
-        Err(leaving.await)
+    #[must_use]
+    pub fn admit(
+        mut self,
+        rules: &'static [Rule],
+    ) -> BoxFuture<'static, Result<(Gate, Erased), Response>> {
+        Box::pin(async move {
+            let mut gate = Gate::new(&self.request.0, rules)?;
+            gate.admit(&mut self.request.0, rules).await?;
+            let Some((extract, state)) = self.extractors else {
+                return Ok((gate, Box::new(()) as Erased));
+            };
+            let leaving = match extract(self.request, state).await {
+                Ok(arguments) => return Ok((gate, arguments)),
+                Err(rejection) => Box::pin(gate.leave(rejection)),
+            };
+            Err(leaving.await)
+        })
+    }
+}
+
+fn unerase<T: 'static>(erased: Erased) -> T {
+    match erased.downcast() {
+        Ok(value) => *value,
+        Err(_) => unreachable!("each value is erased and restored by one `from_request`"),
+    }
+}
+
+/// As `std::future::Ready`, with one type to compile for each `T` instead of three.
+struct Kept<T>(Option<Unextracted>, fn(Erased) -> T);
+
+fn keep(request: Request, extractors: Option<(Extract, Erased)>) -> Unextracted {
+    Unextracted { request: Box::new(request.into_parts()), extractors }
+}
+
+impl<T> Future for Kept<T> {
+    type Output = Result<Arguments<T>, Infallible>;
+
+    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self(request, open) = self.get_mut();
+        let Some(request) = request.take() else { return Poll::Pending };
+        Poll::Ready(Ok(Arguments(request, *open)))
     }
 }
 
 /// Keeps our `FromRequest` apart from axum's blanket one. `M` is the last extractor's marker.
-#[derive(Debug)]
 pub struct Deferred<M>(PhantomData<M>);
 
 impl<S: Sync> FromRequest<S, Deferred<()>> for Arguments<()> {
     type Rejection = Infallible;
 
     fn from_request(request: Request, _: &S) -> impl Future<Output = Result<Self, Infallible>> {
-        ready(Ok(Self {
-            request: Box::new(request.into_parts()),
-            extract: Extract::Nothing(|| ()),
-        }))
+        Kept(Some(keep(request, None)), unerase)
     }
 }
 
@@ -78,26 +106,32 @@ macro_rules! arguments {
         impl<S, M, $($first,)* $last> FromRequest<S, Deferred<M>> for Arguments<($($first,)* $last,)>
         where
             S: Clone + Send + Sync + 'static,
-            $($first: FromRequestParts<S> + Send,)*
-            $last: FromRequest<S, M> + Send,
+            $($first: FromRequestParts<S> + Send + 'static,)*
+            $last: FromRequest<S, M> + Send + 'static,
         {
             type Rejection = Infallible;
 
             fn from_request(request: Request, state: &S) -> impl Future<Output = Result<Self, Infallible>> {
-                let state = state.clone();
-                let extract = Extract::Later(Box::new(|mut held: Held| {
+                fn extract<S, M, $($first,)* $last>(mut held: Held, state: Erased) -> Extraction
+                where
+                    S: Send + Sync + 'static,
+                    $($first: FromRequestParts<S> + Send + 'static,)*
+                    $last: FromRequest<S, M> + Send + 'static,
+                {
+                    let state: S = unerase(state);
                     Box::pin(async move {
                         $(let $first = match $first::from_request_parts(&mut held.0, &state).await {
                             Ok(value) => value,
                             Err(rejection) => return Err(rejection.into_response()),
                         };)*
                         match $last::from_request(Request::from_parts(held.0, held.1), &state).await {
-                            Ok($last) => Ok(($($first,)* $last,)),
+                            Ok($last) => Ok(Box::new(($($first,)* $last,)) as Erased),
                             Err(rejection) => Err(rejection.into_response()),
                         }
                     })
-                }));
-                ready(Ok(Self { request: Box::new(request.into_parts()), extract }))
+                }
+                let extract: Extract = extract::<S, M, $($first,)* $last>;
+                Kept(Some(keep(request, Some((extract, Box::new(state.clone()))))), unerase)
             }
         }
         arguments!($($first)*);
@@ -105,35 +139,12 @@ macro_rules! arguments {
 }
 arguments!(T1 T2 T3 T4 T5 T6 T7 T8 T9 T10 T11 T12 T13 T14 T15 T16);
 
-impl Gate {
-    /// Finishes the handler's response. It is converted at once, since it need not be `Send`.
-    pub fn respond<R: IntoResponse>(self, output: R) -> Responding<R> {
-        Responding(self.leave(output.into_response()), PhantomData)
-    }
-}
-
-/// The future of [`Gate::respond`].
-#[allow(missing_debug_implementations, reason = "only generated code holds one")]
-pub struct Responding<R>(Leaving, PhantomData<fn() -> R>);
-
-impl<R> Future for Responding<R> {
-    type Output = Limited<R>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Limited<R>> {
-        Pin::new(&mut self.0).poll(cx).map(Limited::new)
-    }
-}
-
 /// The response of a handler that was declared to return `R`. The type stays for `aide`.
-#[derive(Debug)]
-pub struct Limited<R>(Response, PhantomData<fn() -> R>);
+pub struct Limited<R>(pub Response, pub PhantomData<fn() -> R>);
 
-impl<R> Limited<R> {
-    /// Wraps a finished response.
-    #[must_use]
-    pub fn new(response: Response) -> Self {
-        Self(response, PhantomData)
-    }
+/// Converts a handler's output before anything else is awaited, since it need not be `Send`.
+pub fn respond<R: IntoResponse>(output: R) -> Limited<R> {
+    Limited(output.into_response(), PhantomData)
 }
 
 impl<R> IntoResponse for Limited<R> {

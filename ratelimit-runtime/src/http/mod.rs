@@ -18,7 +18,7 @@ mod stage;
 mod visit;
 
 pub use self::charge::Charge;
-pub use self::handler::{Arguments, Limited};
+pub use self::handler::{Arguments, Limited, respond};
 pub use self::headers::HeaderStyle;
 pub use self::install::{MakeService, WithLimiter};
 pub use self::layer::{RateLimit, RateLimitLayer};

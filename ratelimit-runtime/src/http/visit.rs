@@ -1,6 +1,7 @@
 //! What one request has been charged, across all its stages.
 
-use std::ops::Range;
+use std::borrow::Borrow;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use axum::http::Extensions;
@@ -21,6 +22,25 @@ const NO_LIMITER: &str = "no limiter is installed; serve the app with \
 pub(super) struct Visit {
     pub(super) limiter: Arc<RateLimiter>,
     pub(super) ledger: Mutex<Ledger>,
+}
+
+/// An `Arc<Visit>` for handlers' futures to hold. It hides the types behind it, whose debug info
+/// would otherwise be generated again whenever a handler is edited.
+#[derive(Clone)]
+pub(super) struct Opaque(Arc<dyn Borrow<Visit> + Send + Sync>);
+
+impl Opaque {
+    pub(super) fn new(visit: Arc<Visit>) -> Self {
+        Self(visit)
+    }
+}
+
+impl Deref for Opaque {
+    type Target = Visit;
+
+    fn deref(&self) -> &Visit {
+        (*self.0).borrow()
+    }
 }
 
 #[derive(Default)]

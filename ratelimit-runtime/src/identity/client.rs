@@ -55,6 +55,11 @@ impl Client {
         Some(Self(named.then(source.word(), value)))
     }
 
+    #[must_use]
+    pub(super) fn and_chosen_address(self, address: IpAddr, grouping: Grouping) -> Self {
+        Self(self.0.then("key_by ip", &grouping.network(address).octets()))
+    }
+
     /// A value that the app chose. An email address is the same in any letter case, or a guesser
     /// would get a fresh login budget for each spelling.
     #[must_use]

@@ -81,7 +81,8 @@ impl Key {
 
     /// Adds this to `client` as its `key_by`. `None` if any of it is blank.
     pub(crate) fn extend(&self, client: Client, grouping: Grouping) -> Option<Client> {
-        let blank = |value: &Value| value.text().trim().is_empty();
+        let blank =
+            |value: &Value| !matches!(value, Value::Address(_)) && value.text().trim().is_empty();
         (!self.values.iter().any(blank)).then(|| chosen(client, &self.values, grouping))
     }
 
@@ -144,7 +145,7 @@ impl Key {
 
 fn chosen(client: Client, values: &[Value], grouping: Grouping) -> Client {
     values.iter().fold(client, |client, value| match value.address() {
-        Some(address) => client.and_chosen("").and_address(address, grouping),
+        Some(address) => client.and_chosen_address(address, grouping),
         None => client.and_chosen(&value.text()),
     })
 }

@@ -72,9 +72,12 @@ mod tests {
     #[test]
     fn halving_agrees_with_trying_every_range() {
         let mut rng = fastrand::Rng::with_seed(3);
-        let address = |rng: &mut fastrand::Rng| match rng.bool() {
-            true => IpAddr::from([10, 0, rng.u8(..4), rng.u8(..)]),
-            false => IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, 0, rng.u16(..1024)]),
+        let address = |rng: &mut fastrand::Rng| {
+            if rng.bool() {
+                IpAddr::from([10, 0, rng.u8(..4), rng.u8(..)])
+            } else {
+                IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, 0, rng.u16(..1024)])
+            }
         };
         for _ in 0..200 {
             let nets: Vec<IpNet> = (0..rng.usize(..12))

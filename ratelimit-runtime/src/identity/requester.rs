@@ -115,7 +115,10 @@ impl<'a> Requester<'a> {
         let text = |value: Option<&String>| client.and_text(source, value?.as_bytes());
         Ok(match source {
             Source::Ip => Some(client.and_address(self.address()?, self.identities.grouping)),
-            Source::ApiKey => text(self.key_holder()?.map(|caller| &caller.id)),
+            Source::ApiKey => match (self.key_holder()?, self.api_key.get()) {
+                (_, Some(Answer::Known(_, alone))) if client == Client::default() => *alone,
+                (holder, _) => text(holder.map(|caller| &caller.id)),
+            },
             Source::User => text(self.caller()?.map(|caller| &caller.id)),
             Source::Tenant => text(self.caller()?.and_then(|caller| caller.tenant.as_ref())),
             Source::Header(name) => {
@@ -162,7 +165,7 @@ impl<'a> Requester<'a> {
             let _ = self.api_key.set(verifier.recall(key).ok_or(Unidentified::Unverified)?);
         }
         match self.api_key.get() {
-            Some(Answer::Known(caller)) => Ok(Some(caller)),
+            Some(Answer::Known(caller, _)) => Ok(Some(caller)),
             Some(Answer::Failed) => Err(Unidentified::VerifierFailed),
             _ => Ok(None),
         }

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use super::{Caller, Client};
 use crate::algorithm::{Action, CounterKey, Op, Terms, Verdict};
 use crate::digest::Digest;
+use crate::limit::Source;
 use crate::observe::Throttle;
 use crate::quantity::{Clock, Micros, Moment, Units};
 use crate::store::MemoryStore;
@@ -67,7 +68,8 @@ impl KeyHeader {
 
 #[derive(Clone)]
 pub(crate) enum Answer {
-    Known(Arc<Caller>),
+    /// With the client that `key = "api_key"` makes of it, which spares each request a hash.
+    Known(Arc<Caller>, Option<Client>),
     Unknown,
     /// Not looked up: the address has sent too many unknown keys.
     Rationed,
@@ -144,7 +146,7 @@ impl Verifier {
                 return Err(Answer::Rationed);
             }
             let cached = self.ask(key).await;
-            if let Answer::Known(_) = cached.answer {
+            if let Answer::Known(..) = cached.answer {
                 self.rations.run(&[charge.doing(Action::Refund(reading.expiry))]);
             }
             cached
@@ -152,7 +154,7 @@ impl Verifier {
             self.ask(key).await
         };
         match cached.answer {
-            Answer::Known(_) => self.known.insert(digest, cached.clone()),
+            Answer::Known(..) => self.known.insert(digest, cached.clone()),
             Answer::Unknown => drop(self.known.remove(&digest)),
             Answer::Rationed | Answer::Failed => {}
         }
@@ -162,7 +164,10 @@ impl Verifier {
     async fn ask(&self, key: &str) -> Cached {
         let found = tokio::time::timeout(TIMEOUT, (self.lookup)(key.to_owned())).await;
         let (answer, lasts) = match found.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(Some(caller)) => (Answer::Known(Arc::new(caller)), KNOWN_FOR),
+            Ok(Some(caller)) => {
+                let client = Client::default().and_text(Source::ApiKey, caller.id.as_bytes());
+                (Answer::Known(Arc::new(caller), client), KNOWN_FOR)
+            }
             Ok(None) => (Answer::Unknown, UNKNOWN_FOR),
             Err(error) => {
                 if let Some(suppressed) = self.failures.pass(()) {

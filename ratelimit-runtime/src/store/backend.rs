@@ -34,6 +34,7 @@ impl Future for Pending {
     }
 }
 
+#[cfg_attr(not(feature = "redis"), allow(clippy::needless_pass_by_value, clippy::unused_async))]
 impl Backend {
     /// Sends at once; only the reply needs the future.
     pub(super) fn send(&self, check: Check) -> Pending {

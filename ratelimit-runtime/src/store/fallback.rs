@@ -7,10 +7,14 @@ use super::table::{Row, Table, Weight};
 use crate::algorithm::{Action, Algorithm, Op, Reading, Readings, Terms};
 use crate::quantity::{Micros, Moment, Units};
 
+/// How many charges stand for the ones that the store holds.
+const STAND_INS: u64 = 16;
+
 struct Heard {
     used: Units,
-    /// When `used` must have been charged for its first unit to return when the store said.
-    charged: Moment,
+    /// When the oldest and the newest of it were charged. The rest is taken to lie evenly between.
+    first: Moment,
+    last: Moment,
     banned_until: Moment,
 }
 
@@ -30,19 +34,19 @@ impl Fallback {
     pub(super) fn note(&self, check: &[Op], readings: &[Reading], now: Moment) {
         for (op, reading) in check.iter().zip(readings) {
             let terms = &op.terms;
-            let (charged, lasts) = match terms.algorithm {
+            let oldest = now + reading.reset.min(terms.window) - terms.window;
+            let (first, last, windows) = match terms.algorithm {
                 _ if op.action == Action::Peek => continue,
                 // Nothing would tell us when the other instances' requests end.
                 Algorithm::Concurrent => continue,
-                Algorithm::TokenBucket => {
-                    let windows = reading.used.0.div_ceil(terms.count.0);
-                    (now, Micros(terms.window.0.saturating_mul(windows)))
-                }
-                _ => (now + reading.reset.min(terms.window) - terms.window, reading.reset),
+                Algorithm::Sliding => (oldest, now, 1),
+                Algorithm::Fixed => (oldest, oldest, 1),
+                Algorithm::TokenBucket => (now, now, reading.used.0.div_ceil(terms.count.0)),
             };
+            let banned_until = now + reading.banned;
             let row = Row {
-                value: Heard { used: reading.used, charged, banned_until: now + reading.banned },
-                ends: now + lasts.max(reading.banned),
+                value: Heard { used: reading.used, first, last, banned_until },
+                ends: banned_until.max(last + Micros(terms.window.0.saturating_mul(windows))),
                 weight: Weight::of(terms, reading),
             };
             let mut shard = self.heard.lock(self.heard.shard_of(op.key.id));
@@ -72,8 +76,14 @@ impl Fallback {
             if heard.banned_until > now {
                 counter.ban_until(heard.banned_until);
             }
-            let missed = Terms { cost: Units::MAX.min(heard.used - known), ..op.terms };
-            counter.apply(Action::Force, &missed, heard.charged, false)
+            let missed = Units::MAX.min(heard.used - known).0;
+            let (parts, span) = (missed.min(STAND_INS), heard.last.since(heard.first).0);
+            for part in 0..parts {
+                let cost = Units(missed * (part + 1) / parts - missed * part / parts);
+                let date = heard.first + Micros(span / parts * part);
+                counter.apply(Action::Force, &Terms { cost, ..op.terms }, date, false);
+            }
+            counter.apply(Action::Peek, &op.terms, now, false)
         });
     }
 }

@@ -154,3 +154,22 @@ impl<'a> ManyHosts<'a> {
         self.hosts.split(',').map(client).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::RateLimiter;
+
+    #[test]
+    fn a_url_works_with_its_feature_and_names_it_without() {
+        for (url, feature, enabled) in [
+            ("rediss://localhost", "`tls`", cfg!(feature = "tls")),
+            ("Redis+Cluster://one,two:7000,[::1]", "`cluster`", cfg!(feature = "cluster")),
+            ("redis+sentinel://:a%2Cb@one/main/3", "`sentinel`", cfg!(feature = "sentinel")),
+        ] {
+            match RateLimiter::redis(url).build() {
+                Ok(_) => assert!(enabled, "{url}"),
+                Err(error) => assert!(!enabled && error.to_string().contains(feature), "{error}"),
+            }
+        }
+    }
+}
