@@ -13,7 +13,6 @@ use syn::{FnArg, Ident, PatType, ReturnType, Type, parse_quote};
 use crate::declaration::Rule;
 use crate::expand::{self, own};
 use crate::handler::Handler;
-use crate::values::Number;
 
 pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
     let Handler { attributes, visibility, mut signature, body } = handler;
@@ -96,14 +95,8 @@ fn late_stage(rules: &[Rule], gate: &Ident, private: &TokenStream) -> Option<Tok
                 });
             });
         }
-        match &rule.cost {
-            Some((Number::Expression(cost), span)) => {
-                supplied.extend(quote_spanned!(own(*span)=> late.cost(#cost);));
-            }
-            Some((Number::Literal(cost), span)) => {
-                supplied.extend(quote_spanned!(own(*span)=> late.cost(#cost);));
-            }
-            None => {}
+        if let Some((cost, span)) = &rule.cost {
+            supplied.extend(quote_spanned!(own(*span)=> late.cost(#cost);));
         }
         if let Some(quota) = &rule.quota {
             supplied.extend(quote_spanned!(own(quota.span())=> late.quota(#quota);));

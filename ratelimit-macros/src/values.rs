@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use proc_macro2::TokenStream;
+use quote::ToTokens;
 use syn::{Expr, ExprLit, Lit, UnOp};
 
 use crate::mistakes::unknown;
@@ -36,6 +38,15 @@ impl Number {
         match self {
             Self::Literal(number) => Some(*number),
             Self::Expression(_) => None,
+        }
+    }
+}
+
+impl ToTokens for Number {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        match self {
+            Self::Literal(number) => number.to_tokens(tokens),
+            Self::Expression(expression) => expression.to_tokens(tokens),
         }
     }
 }

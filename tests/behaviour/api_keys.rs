@@ -23,7 +23,7 @@ fn app(configure: impl FnOnce(Builder) -> Builder) -> (App, impl Fn() -> usize) 
         counter.fetch_add(1, SeqCst);
         async move {
             pass(if key == "stuck" { 3_600_000 } else { 5 }).await;
-            if key == "broken" {
+            if key.starts_with("broken") {
                 return Err("the database is down".into());
             }
             Ok(key.split_once(':').map(|(account, _)| Caller::new(account)))
@@ -135,4 +135,23 @@ async fn keys_can_come_as_bearer_tokens_or_in_another_header() {
     let (custom, _) = app(|builder| builder.api_key_header("Api-Token"));
     assert_eq!(custom.get("/only").header("api-token", "ann:1").status().await, 200);
     assert_eq!(custom.get("/only").key("ann:1").status().await, 401);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_lookups_are_rationed_apart_from_unknown_keys() {
+    let (app, lookups) = app(|builder| builder);
+    let calls = (0..200).map(|n| app.get("/only").key(&format!("broken-{n}")));
+    assert_eq!((at_once(calls).await, lookups()), (vec![(503, 200)], 30));
+    pass(5000).await;
+    assert_eq!(app.get("/only").key("ann:1").status().await, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denied_caller_cannot_hide_behind_a_used_up_ration() {
+    let (app, _) = app(|builder| builder.deny_callers(["eve"]));
+    for n in 0..30 {
+        app.get("/only").key(&format!("invented-{n}")).send().await;
+    }
+    assert_eq!(app.get("/").key("eve:1").status().await, 401);
+    assert_eq!(app.get("/").client(2).key("eve:1").status().await, 403);
 }

@@ -168,3 +168,18 @@ async fn random_values_share_a_budget_only_if_they_are_equal() {
         assert_eq!(status, expected, "{a:?} {b:?}");
     }
 }
+
+#[tokio::test]
+async fn key_by_groups_addresses_but_not_ids_that_only_look_like_them() {
+    #[rate_limit(1, per = "1m", key_by = id)]
+    async fn handler(id: String) {}
+    let app = App::in_memory(Router::new().route("/", post(handler)));
+    for (first, second, status) in [
+        ("2001:db8::1", "2001:DB8::2", 429),
+        ("00:12:4b:00:aa:bb:cc:01", "00:12:4b:00:11:22:33:44", 200),
+        ("10.0.0.1:5432", "10.0.0.1:5433", 200),
+    ] {
+        assert_eq!(app.get("/").json(first).status().await, 200);
+        assert_eq!(app.get("/").json(second).status().await, status, "{second}");
+    }
+}

@@ -162,3 +162,19 @@ async fn a_disabled_limiter_needs_nothing_and_allows_everything() {
     assert_eq!(app.get("/").without_peer().times().await, [200; 3]);
     assert!(app.limiter.make_service(Router::<()>::new()).is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_settlement_does_not_make_the_fallback_forget_a_ban() {
+    #[rate_limit(10, per = "1m", cost = 10, ban = "1h")]
+    async fn metered(charge: Charge) {
+        pass(1000).await;
+        charge.settle(0).await;
+    }
+    let (app, switch) = app(Router::new().route("/", get(metered)));
+    let first = tokio::spawn(app.get("/").open());
+    pass(500).await;
+    assert_eq!(app.get("/").status().await, 429);
+    first.await.unwrap();
+    switch.fail();
+    assert_eq!(app.get("/").status().await, 429);
+}

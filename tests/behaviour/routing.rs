@@ -2,12 +2,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use axum::extract::FromRequestParts;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use ratelimit_runtime::{Limit, RateLimitLayer, RateLimiter, limit, rate_limit};
+use tower::ServiceExt;
 
 use crate::support::{App, verifying};
 
@@ -175,4 +177,44 @@ async fn skip_if_skips_its_own_limit_only() {
     let app = App::in_memory(Router::new().route("/", get(probed)));
     assert_eq!(app.get("/").times().await, [200, 429]);
     assert_eq!(app.get("/").header("x-probe", "1").times().await, [200, 200, 200, 429]);
+}
+
+#[tokio::test]
+async fn sub_requests_with_copied_extensions_cannot_refund_each_other_or_their_parent() {
+    static FLOOR: Limit = limit!(100, per = "1h");
+    #[rate_limit(5, per = "1h")]
+    async fn item() {}
+    async fn batch(request: Request) -> String {
+        let inner = Router::new().route("/", get(item));
+        let forward = |_| {
+            let mut sub_request = Request::new(Body::empty());
+            *sub_request.extensions_mut() = request.extensions().clone();
+            inner.clone().oneshot(sub_request)
+        };
+        let responses = futures_util::future::join_all((0..6).map(forward)).await;
+        responses.iter().flatten().filter(|response| response.status() == 200).count().to_string()
+    }
+    App::on_both_stores(
+        Router::new().route("/", get(batch)).layer(RateLimitLayer::new(&FLOOR)),
+        async |app| {
+            for served in ["5", "0", "0"] {
+                assert_eq!(app.get("/").send().await.body, served);
+            }
+            assert_eq!(app.limiter.peek(&FLOOR, "192.0.2.1").await.unwrap().remaining(), 97);
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn one_counter_twice_in_a_stage_is_all_or_nothing() {
+    static TRANSFERS: Limit = limit!(3, per = "1h");
+    #[rate_limit(use = TRANSFERS, key_by = from)]
+    #[rate_limit(use = TRANSFERS, key_by = to)]
+    async fn transfer(Json((from, to)): Json<(u8, u8)>) {}
+    App::on_both_stores(Router::new().route("/", post(transfer)), async |app| {
+        assert_eq!(app.get("/").json("[1, 1]").times().await, [200, 429]);
+        assert_eq!(app.get("/").json("[1, 2]").times().await, [200, 429]);
+    })
+    .await;
 }

@@ -42,8 +42,12 @@ async fn assert_stacks_keep_the_promises(url: &str) {
 async fn stacked_limits_keep_the_promises_and_load_spreads() {
     let cluster = Cluster::start();
     assert_stacks_keep_the_promises(&cluster.url()).await;
+    let limiter = RateLimiter::redis(cluster.url()).build().unwrap();
+    for client in 0..300 {
+        assert!(limiter.check(&FINDER, client).await.is_allowed());
+    }
     for node in &cluster.nodes {
-        assert!(node.keys().len() > 15, "{:?}", node.keys());
+        assert!((75..125).contains(&node.query::<Vec<String>>(&["KEYS", "rl:1:finder:*"]).len()));
     }
 }
 

@@ -76,3 +76,13 @@ async fn edits_from_several_instances_at_once_are_all_kept() {
     within(2, "all have all", async || apps.iter().all(|app| app.limiter.overrides().len() == 40))
         .await;
 }
+
+#[tokio::test]
+async fn overrides_of_a_limit_that_is_gone_can_be_removed() {
+    let redis = Redis::start();
+    let entry = format!(r#"{{"limit": "retired", "client": "{}", "count": 1}}"#, "7".repeat(32));
+    redis.run(&["SET", "rl:1:{AAA}overrides", &format!("{}[{entry}]", "0".repeat(32))]);
+    let [app] = fleet(&redis);
+    assert!(app.limiter.remove_override(Override::of("retired")).await.unwrap());
+    assert_eq!(app.limiter.overrides(), []);
+}

@@ -162,6 +162,11 @@ impl Op {
         Self { terms: Terms { cost, ..self.terms }, ..self }
     }
 
+    /// Whether the reading of this op leaves out any ban that the counter has.
+    pub(crate) fn overlooks_bans(&self) -> bool {
+        matches!(self.action, Action::Force | Action::Refund(_) | Action::Confirm)
+    }
+
     /// Whether `reading` holds back the whole check.
     pub(crate) fn is_blocked_by(&self, reading: &Reading) -> bool {
         reading.verdict != Verdict::Fits && !self.terms.shadow

@@ -102,6 +102,18 @@ impl Claim {
         Self { limit, op, priced, reading: None, receipts: SmallVec::new(), closing: None }
     }
 
+    /// Makes one claim of any after `from` that are on the same counter. Each might fit alone
+    /// while both together do not.
+    pub(crate) fn merge_twins(claims: &mut Claims, from: usize) {
+        for later in (from + 1..claims.len()).rev() {
+            let Op { key, terms, .. } = claims[later].op;
+            if let Some(twin) = claims[from..later].iter_mut().find(|claim| claim.op.key == key) {
+                twin.op.terms.cost = Units::MAX.min(twin.op.terms.cost + terms.cost);
+                claims.remove(later);
+            }
+        }
+    }
+
     pub(super) fn undecided(&self) -> Self {
         Self::new(self.limit, self.op, self.priced)
     }
@@ -129,11 +141,7 @@ impl Claim {
         let usable = if reading.banned > Micros::ZERO { Units::ZERO } else { terms.capacity };
         Some(Standing {
             limit: self.limit,
-            count: terms.count.min(if terms.capacity == Units::ZERO {
-                Units::ZERO
-            } else {
-                Units::MAX
-            }),
+            count: if terms.capacity == Units::ZERO { Units::ZERO } else { terms.count },
             capacity: terms.capacity,
             cost: terms.cost,
             remaining: usable - reading.used,

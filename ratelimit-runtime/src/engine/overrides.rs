@@ -73,7 +73,7 @@ impl Entry {
         self.until.is_none_or(|until| until > now)
     }
 
-    fn is_for(&self, limit: &str, client: Option<Client>) -> bool {
+    pub(crate) fn is_for(&self, limit: &str, client: Option<Client>) -> bool {
         self.limit == limit && self.client == client
     }
 }
@@ -181,12 +181,11 @@ impl Overrides {
     pub(crate) async fn remove(
         &self,
         store: &Store,
-        limit: &str,
-        client: Option<Client>,
+        unwanted: impl Fn(&Entry) -> bool,
     ) -> Result<bool, Error> {
         let mut found = false;
         self.edit(store, |entries, _| {
-            found |= entries.extract_if(.., |old| old.is_for(limit, client)).count() > 0;
+            found |= entries.extract_if(.., |old| unwanted(old)).count() > 0;
         })
         .await?;
         Ok(found)

@@ -15,7 +15,7 @@ use futures_util::future::{BoxFuture, Either};
 use super::body::HoldingBody;
 use super::refusal::Reason;
 use super::stage::{self, Late};
-use super::visit::{Ledger, Opaque, Settling, Visit};
+use super::visit::{Ledger, Opaque, Owner, Settling, Visit};
 use crate::engine::{Claim, Deciding, Denial, Engine, Standing, Waiting};
 use crate::identity::{KeyAnswer, Unidentified};
 use crate::limit::Rule;
@@ -41,15 +41,10 @@ enum Stage {
 type Leaving = Either<Ready<Response>, BoxFuture<'static, Response>>;
 
 impl Gate {
-    pub(super) fn new(parts: &Parts, rules: &[Rule]) -> Result<Self, Response> {
-        let visit = Visit::of(parts)?;
-        let mut ledger = visit.ledger.lock();
-        let (first, outermost) = (ledger.claims.len(), !ledger.entered);
-        ledger.mark_refundable(0);
-        (ledger.entered, ledger.refused, ledger.innermost) = (true, false, first);
-        ledger.priced = rules.iter().any(|rule| rule.cost.is_some());
-        drop(ledger);
-        Ok(Self { visit: Opaque::new(visit), own: first..first, outermost, late: Vec::new() })
+    pub(super) fn new(parts: &mut Parts, rules: &[Rule], owner: Owner) -> Result<Self, Response> {
+        let priced = rules.iter().any(|rule| rule.cost.is_some());
+        let (visit, first, outermost) = Visit::join(parts, owner, priced)?;
+        Ok(Self { visit, own: first..first, outermost, late: Vec::new() })
     }
 
     /// Checks the rules that need nothing but the request's head.
@@ -136,46 +131,52 @@ impl Gate {
         }
     }
 
-    /// Gives back whatever the earlier stages took.
+    /// Gives back what this gate's earlier stage took. The gates outside it follow as they leave.
     fn refuse(&self, reason: &Reason) -> Leaving {
-        let mut ledger = self.visit.ledger.lock();
-        ledger.claims.truncate(self.own.end);
-        ledger.refused = true;
-        ledger.entered &= !self.outermost;
-        drop(ledger);
         let limiter = self.visit.limiter();
         let response = limiter.responder.refuse(reason, &limiter.identities.key_header);
-        if self.own.end == 0 {
+        let mut ledger = self.visit.ledger.lock();
+        ledger.claims.truncate(self.own.end);
+        ledger.refused = Some(response.status());
+        drop(ledger);
+        self.give_back(response)
+    }
+
+    fn give_back(&self, response: Response) -> Leaving {
+        if self.own.is_empty() {
             return Either::Left(ready(response));
         }
-        let (visit, charged) = (self.visit.clone(), 0..self.own.end);
+        let (visit, own) = (self.visit.clone(), self.own.clone());
         Either::Right(Box::pin(async move {
-            visit.conclude(charged, |_| Some(false)).await;
+            visit.conclude(own, |_| Some(false)).await;
             response
         }))
     }
 
-    /// Applies `charge_on`, and finishes the response.
+    /// Makes the refunds that the response calls for, and finishes it.
     pub fn leave(self, mut response: Response) -> Leaving {
-        let ledger = self.visit.ledger.lock();
+        let (ledger, status) = (self.visit.ledger.lock(), response.status());
+        // With another status, something has served the request in spite of the refusal.
+        if ledger.refused == Some(status) {
+            drop(ledger);
+            return self.give_back(response);
+        }
         let charge_on = |claim: &Claim| claim.limit.0.declared.charge_on;
         if !ledger.claims[self.own.clone()].iter().any(|claim| charge_on(claim).is_some()) {
-            self.finish(ledger, &mut response);
+            self.finish(&ledger, &mut response);
             return Either::Left(ready(response));
         }
         drop(ledger);
         Either::Right(Box::pin(async move {
-            let status = response.status();
             self.visit.conclude(self.own.clone(), |claim| Some(charge_on(claim)?(status))).await;
-            self.finish(self.visit.ledger.lock(), &mut response);
+            self.finish(&self.visit.ledger.lock(), &mut response);
             response
         }))
     }
 
     /// The outermost gate adds the headers, and ties slots to the body.
-    fn finish(&self, mut ledger: parking_lot::MutexGuard<Ledger>, response: &mut Response) {
-        ledger.entered &= !self.outermost;
-        if !self.outermost || ledger.refused {
+    fn finish(&self, ledger: &Ledger, response: &mut Response) {
+        if !self.outermost {
             return;
         }
         let style = self.visit.limiter().responder.style;
@@ -197,6 +198,7 @@ fn charge(engine: &Arc<Engine>, ledger: &mut Ledger, own: &mut Range<usize>) -> 
     if ledger.settling == Settling::Possible {
         ledger.mark_refundable(own.end);
     }
+    Claim::merge_twins(&mut ledger.claims, own.end);
     match engine.decide(&mut ledger.claims[own.end..]) {
         Deciding::Done(outcome) => conclude(outcome, ledger, own),
         Deciding::Waiting(waiting) => Stage::Waiting(waiting),

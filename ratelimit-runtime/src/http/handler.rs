@@ -18,6 +18,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 
 use super::gate::Gate;
+use super::visit::Owner;
 use crate::limit::Rule;
 
 type Erased = Box<dyn Any + Send>;
@@ -49,7 +50,7 @@ impl Unextracted {
         rules: &'static [Rule],
     ) -> BoxFuture<'static, Result<(Gate, Erased), Response>> {
         Box::pin(async move {
-            let mut gate = Gate::new(&self.request.0, rules)?;
+            let mut gate = Gate::new(&mut self.request.0, rules, Owner::Handler)?;
             gate.admit(&mut self.request.0, rules).await?;
             let Some((extract, state)) = self.extractors else {
                 return Ok((gate, Box::new(()) as Erased));

@@ -10,6 +10,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::gate::Gate;
+use super::visit::Owner;
 use crate::limit::{Limit, Rule};
 
 /// Applies a limit to every route added before it, and to the fallback. The limiter must be
@@ -86,7 +87,7 @@ where
         let mut inner = std::mem::replace(&mut self.inner, clone);
         let (rules, (mut parts, body)) = ([Rule::new(self.layer.limit)], request.into_parts());
         Box::pin(async move {
-            let mut gate = match Gate::new(&parts, &rules) {
+            let mut gate = match Gate::new(&mut parts, &rules, Owner::Layer) {
                 Ok(gate) => gate,
                 Err(refusal) => return Ok(refusal),
             };

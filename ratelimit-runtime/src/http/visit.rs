@@ -4,8 +4,8 @@ use std::borrow::Borrow;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use axum::http::Extensions;
 use axum::http::request::Parts;
+use axum::http::{Extensions, StatusCode};
 use axum::response::Response;
 use parking_lot::Mutex;
 
@@ -29,12 +29,6 @@ pub(super) struct Visit {
 #[derive(Clone)]
 pub(super) struct Opaque(Arc<dyn Borrow<Visit> + Send + Sync>);
 
-impl Opaque {
-    pub(super) fn new(visit: Arc<Visit>) -> Self {
-        Self(visit)
-    }
-}
-
 impl Deref for Opaque {
     type Target = Visit;
 
@@ -46,10 +40,10 @@ impl Deref for Opaque {
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) claims: Claims,
-    /// A gate further out will write the headers.
-    pub(super) entered: bool,
-    /// A gate has refused the request, and given everything back.
-    pub(super) refused: bool,
+    /// How many gates have joined.
+    gates: u32,
+    /// The status that one of them refused the request with.
+    pub(super) refused: Option<StatusCode>,
     /// Where the claims of the innermost gate begin.
     pub(super) innermost: usize,
     /// A limit of that gate has a `cost`, even if this client is exempt from it.
@@ -66,12 +60,36 @@ pub(super) enum Settling {
     Done,
 }
 
+/// What a request carries in its extensions. An app may copy those into retries and sub-requests,
+/// so a ticket admits one gate to the ledger, and any later holder gets a ledger of its own.
+#[derive(Clone)]
+struct Ticket {
+    visit: Arc<Visit>,
+    gate: u32,
+}
+
+/// What opens a gate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
+    /// It passes the ticket on, to the gates inside it.
+    Layer,
+    Handler,
+}
+
+impl Ticket {
+    fn new(limiter: &Arc<RateLimiter>) -> Self {
+        Self {
+            visit: Arc::new(Visit { limiter: Arc::clone(limiter), ledger: Mutex::default() }),
+            gate: 0,
+        }
+    }
+}
+
 impl Visit {
     /// A limiter that is installed twice keeps one ledger, so that refunds reach every stage.
     pub(super) fn begin(limiter: &Arc<RateLimiter>, extensions: &mut Extensions) {
-        let visit = Arc::new(Self { limiter: Arc::clone(limiter), ledger: Mutex::default() });
-        if let Some(outer) = extensions.insert(visit)
-            && Arc::ptr_eq(&outer.limiter.0, &limiter.0)
+        if let Some(outer) = extensions.insert(Ticket::new(limiter))
+            && Arc::ptr_eq(&outer.visit.limiter.0, &limiter.0)
         {
             extensions.insert(outer);
         }
@@ -82,8 +100,32 @@ impl Visit {
     }
 
     pub(super) fn of(parts: &Parts) -> Result<Arc<Self>, Response> {
-        let visit = parts.extensions.get().cloned();
-        visit.ok_or_else(|| Responder::default().set_up_mistake(NO_LIMITER))
+        parts
+            .extensions
+            .get()
+            .map(|ticket: &Ticket| Arc::clone(&ticket.visit))
+            .ok_or_else(no_limiter)
+    }
+
+    /// Admits a gate. Gives the visit, where the gate's claims begin, and whether it is the first.
+    pub(super) fn join(
+        parts: &mut Parts,
+        owner: Owner,
+        priced: bool,
+    ) -> Result<(Opaque, usize, bool), Response> {
+        let ticket: &mut Ticket = parts.extensions.get_mut().ok_or_else(no_limiter)?;
+        loop {
+            let mut ledger = ticket.visit.ledger.lock();
+            if ledger.gates == ticket.gate {
+                ledger.mark_refundable(0);
+                ledger.gates += 1;
+                (ledger.innermost, ledger.priced) = (ledger.claims.len(), priced);
+                ticket.gate += u32::from(owner == Owner::Layer);
+                return Ok((Opaque(ticket.visit.clone()), ledger.innermost, ledger.gates == 1));
+            }
+            drop(ledger);
+            *ticket = Ticket::new(&ticket.visit.limiter);
+        }
     }
 
     /// Concludes the claims in `range` that `keep` has a verdict on.
@@ -128,6 +170,10 @@ impl Visit {
             }
         }
     }
+}
+
+fn no_limiter() -> Response {
+    Responder::default().set_up_mistake(NO_LIMITER)
 }
 
 impl Ledger {

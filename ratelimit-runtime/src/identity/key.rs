@@ -119,7 +119,7 @@ impl Key {
         for (index, &source) in sources.iter().enumerate() {
             let (value, rest) = values.split_first()?;
             client = match (source, value) {
-                (Source::Ip, _) => client.and_address(value.address()?, grouping),
+                (Source::Ip, _) => client.and_address(value.address(forwarded::address)?, grouping),
                 (Source::Tenant, Value::Caller(caller)) => {
                     client.and_text(source, caller.tenant.as_ref()?.as_bytes())?
                 }
@@ -144,17 +144,19 @@ impl Key {
 }
 
 fn chosen(client: Client, values: &[Value], grouping: Grouping) -> Client {
-    values.iter().fold(client, |client, value| match value.address() {
+    values.iter().fold(client, |client, value| match value.address(|text| text.parse().ok()) {
         Some(address) => client.and_chosen_address(address, grouping),
         None => client.and_chosen(&value.text()),
     })
 }
 
 impl Value {
-    fn address(&self) -> Option<IpAddr> {
+    fn address(&self, parse: fn(&str) -> Option<IpAddr>) -> Option<IpAddr> {
         match self {
             Self::Address(address) => Some(*address),
-            Self::Text(text) => forwarded::address(text.trim()),
+            // A 64-bit hardware id would read as IPv6, and be grouped with its neighbours.
+            Self::Text(text) if text.split(':').all(|group| group.trim().len() == 2) => None,
+            Self::Text(text) => parse(text.trim()),
             Self::Caller(_) => None,
         }
     }

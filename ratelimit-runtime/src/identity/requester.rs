@@ -69,6 +69,10 @@ impl<'a> Requester<'a> {
         if denied.has(None, callers) {
             return Err(Unidentified::Denied);
         }
+        // A denied caller could otherwise hide by using up its address's ration first.
+        if !denied.callers.is_empty() && matches!(self.api_key.get(), Some(Answer::Rationed)) {
+            return Err(Unidentified::Missing { sources: vec![Source::ApiKey], rationed: true });
+        }
         Ok(allowed.has(address, callers))
     }
 

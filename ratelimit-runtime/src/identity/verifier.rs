@@ -28,7 +28,10 @@ const CACHED_KEYS: usize = 100_000;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Lookups per address that find no caller.
-const RATION: Terms = Terms::sliding(Units(30), Micros(60 * Micros::SECOND.0));
+const UNKNOWN_RATION: Terms = Terms::sliding(Units(30), Micros(60 * Micros::SECOND.0));
+/// Lookups per address that fail. They must neither flood a sick database, nor make good keys
+/// pass for unknown ones afterwards.
+const FAILED_RATION: Terms = Terms::sliding(Units(30), Micros(5 * Micros::SECOND.0));
 /// Lookups of one address wait their turn, so that many good keys arriving at once through one
 /// gateway cannot use up the ration while their answers are pending.
 const LOOKUPS_AT_ONCE: usize = 16;
@@ -138,16 +141,26 @@ impl Verifier {
     ) -> Result<Cached, Answer> {
         let cached = if let Some(address) = from {
             let _turn = self.turns[usize::from(address.0.bytes()[0])].acquire().await;
-            // Charged first, so that a client cannot dodge the ration by hanging up.
-            let counter = CounterKey::new(Digest::default(), None, address.0);
-            let charge = Op { key: counter, terms: RATION, action: Action::Charge };
-            let reading = self.rations.run(&[charge])[0];
-            if reading.verdict != Verdict::Fits {
-                return Err(Answer::Rationed);
+            let charge = |ration: &str, terms| {
+                let key = CounterKey::new(Digest::default().then(ration, &[]), None, address.0);
+                Op { key, terms, action: Action::Charge }
+            };
+            let (unknown, failed) =
+                (charge("unknown", UNKNOWN_RATION), charge("failed", FAILED_RATION));
+            // Charged first, so that a client cannot dodge the rations by hanging up.
+            let readings = self.rations.run(&[unknown, failed]);
+            match [0, 1].map(|ration| readings[ration].verdict == Verdict::Fits) {
+                [false, _] => return Err(Answer::Rationed),
+                [_, false] => return Err(Answer::Failed),
+                _ => {}
             }
             let cached = self.ask(key).await;
-            if let Answer::Known(..) = cached.answer {
-                self.rations.run(&[charge.doing(Action::Refund(reading.expiry))]);
+            let kept =
+                [matches!(cached.answer, Answer::Unknown), matches!(cached.answer, Answer::Failed)];
+            for ((op, reading), kept) in [unknown, failed].into_iter().zip(readings).zip(kept) {
+                if !kept {
+                    self.rations.run(&[op.doing(Action::Refund(reading.expiry))]);
+                }
             }
             cached
         } else {

@@ -13,6 +13,7 @@ use crate::engine::{Ask, Claim, Deciding, Denial, Engine, Mode};
 use crate::error::Error;
 use crate::identity::{Client, Key, ToKey};
 use crate::limit::{Limit, Quota, registry};
+use crate::observe;
 use crate::quantity::{Micros, Units};
 use crate::store::Origin;
 
@@ -73,11 +74,11 @@ impl RateLimiter {
     /// # Ok(()) }
     /// ```
     pub fn check(&self, limit: &Limit, key: impl ToKey) -> Check<'_> {
-        Check {
-            engine: self.0.engine.as_ref(),
-            ask: self.ask(*limit, &key.to_key()),
-            patience: None,
+        let key = key.to_key();
+        if key.check_via(*limit).is_err() {
+            observe::set_up_mistake("`Key::via` names no alternative of the limit's `key`");
         }
+        Check { engine: self.0.engine.as_ref(), ask: self.ask(*limit, &key), patience: None }
     }
 
     /// Tells what [`check`](Self::check) would, and spends nothing.

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::{LimitRef, RateLimiter};
 use crate::algorithm::Algorithm;
-use crate::engine::{ActiveOverride, Entry, Mode};
-use crate::error::Error;
+use crate::engine::{ActiveOverride, Engine, Entry, Mode};
+use crate::error::{Error, ErrorKind};
 use crate::identity::{Client, Grouping, Key, ToKey};
 use crate::limit::{Limit, registry};
 use crate::quantity::{Micros, Units};
@@ -116,23 +116,25 @@ impl RateLimiter {
     }
 
     /// Removes the stored override with the limit and client of `which`, and tells whether there
-    /// was one.
+    /// was one. If the limit is no longer in the program, this removes all that it left behind.
     ///
     /// # Errors
     ///
     /// If there is no such limit, or the store cannot be reached.
     pub async fn remove_override(&self, which: Override) -> Result<bool, Error> {
         let name = which.limit.trim();
-        // An override can outlive its limit, and must still be removable.
-        let stale =
-            || which.client.is_none() && self.overrides().iter().any(|old| old.limit == name);
-        let client = match which.subject(self.0.identities.grouping) {
-            Ok((_, client)) => client,
-            Err(_) if stale() => None,
-            Err(error) => return Err(error),
-        };
         let Some(engine) = self.ready_engine().await else { return Ok(false) };
-        engine.overrides.remove(&engine.store, name, client).await
+        let Engine { overrides, store, .. } = &**engine;
+        match which.subject(self.0.identities.grouping) {
+            Ok((_, client)) => overrides.remove(store, |old| old.is_for(name, client)).await,
+            Err(error)
+                if error.kind() == ErrorKind::UnknownLimit
+                    && overrides.list().iter().any(|old| old.limit == name) =>
+            {
+                overrides.remove(store, |old| old.limit == name).await
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// The overrides that are in force on this instance.

@@ -51,6 +51,9 @@ impl Fallback {
             };
             let mut shard = self.heard.lock(self.heard.shard_of(op.key.id));
             match shard.rows.get_mut(&op.key.id) {
+                Some(old) if op.overlooks_bans() && old.value.banned_until > now => {
+                    old.value = Heard { banned_until: old.value.banned_until, ..row.value };
+                }
                 Some(old) => *old = row,
                 None if row.ends > now => shard.add(op.key.id, row, now),
                 None => {}

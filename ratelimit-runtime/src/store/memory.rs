@@ -83,7 +83,9 @@ fn update(
     if let Some(row) = shard.rows.get_mut(&op.key.id) {
         let reading = change(&mut row.value);
         row.ends = row.value.ends(&op.terms);
-        if op.action != Action::Peek {
+        if op.overlooks_bans() {
+            row.weight = row.weight.max(Weight::of(&op.terms, &reading));
+        } else if op.action != Action::Peek {
             row.weight = Weight::of(&op.terms, &reading);
         }
         return reading;

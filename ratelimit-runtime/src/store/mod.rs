@@ -105,7 +105,7 @@ impl Store {
         reply: Result<Reply, Fault>,
     ) -> Answer {
         match self {
-            Self::Memory(_) => reply.map(|reply| (reply.readings, Origin::Memory)),
+            Self::Memory(_) => unreachable!("the memory store answers at once"),
             Self::Shared(shared) => shared.finish(check, leeway, asked, reply),
         }
     }

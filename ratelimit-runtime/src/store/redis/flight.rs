@@ -158,6 +158,8 @@ fn turn_away(
 ) -> Result<(), Breakdown> {
     use ServerErrorKind::{Ask, CrossSlot, Moved, NoScript, TryAgain};
     let (kind, detour) = match (error.kind(), error.redirect_node(), &jobs[..]) {
+        // Redis 6 says `ASK` if any key has left, and the others would then count from zero.
+        (ErrorKind::Server(Ask), _, [_, _, ..]) => (TryAgain, Detour::Again),
         (ErrorKind::Server(kind @ (Moved | Ask)), Some((node, _)), _) => {
             (kind, Detour::Node(node.into()))
         }
