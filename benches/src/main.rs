@@ -38,7 +38,7 @@ async fn main() {
     });
     tracing_subscriber::registry().with(tracing::metadata::LevelFilter::WARN).with(warnings).init();
 
-    let mut options = Options { rounds: 7, only: String::new() };
+    let mut options = Options { rounds: 9, only: String::new() };
     let (mut arguments, mut suites) = (std::env::args().skip(1), Vec::new());
     while let Some(argument) = arguments.next() {
         match argument.as_str() {

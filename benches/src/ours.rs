@@ -36,6 +36,11 @@ impl Ours {
         Self { ledger: Some(limit), ..self }
     }
 
+    /// Another handler, which is sent the same requests.
+    pub(crate) fn with_handler<T: 'static>(&self, handler: impl Handler<T, ()>) -> Self {
+        Self { keyed: self.keyed, ..Self::handler(handler) }
+    }
+
     pub(crate) fn with_api_keys(self) -> Self {
         Self { keyed: true, ..self }
     }

@@ -163,14 +163,13 @@ fn loads() -> Vec<(&'static str, Ours, Load)> {
 
 pub(crate) async fn run(options: &Options) {
     let servers = Servers::Single(Redis::start());
-    let plain = Ours::handler(ours::thousand);
     println!(
         "| Case | On Redis | Of plain | Redis CPU, µs | p99 of a call, µs | In memory | Of plain |\n|---|--:|--:|--:|--:|--:|--:|"
     );
     let features = features().into_iter().map(|(title, ours)| (title, ours, MANY));
     let loads = loads().into_iter().map(|(title, ours, load)| (title.to_owned(), ours, load));
     for (title, ours, load) in features.chain(loads).filter(|(title, ..)| options.wants(title)) {
-        let mut cells = Vec::new();
+        let (plain, mut cells) = (ours.with_handler(ours::thousand), Vec::new());
         for store in [Store::Redis, Store::Memory] {
             let (mut these, mut plains) = (Vec::new(), Vec::new());
             for _ in 0..options.rounds {
