@@ -7,7 +7,7 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::routing::get;
 use ratelimit_runtime::{Builder, Charge, Limit, Override, RateLimiter, limit, rate_limit};
-use ratelimit_tests::{Cluster, Redis, wait_until};
+use ratelimit_tests::{Cluster, Redis, Sentinel, wait_until};
 
 use crate::support::{App, at_once};
 
@@ -67,10 +67,10 @@ async fn dropping_the_limiter_closes_its_connection() {
 }
 
 /// Makes the user that the docs describe, by their own words.
-fn add_documented_user(redis: &Redis, on_cluster: bool) {
+fn add_documented_user(redis: &Redis, topology: &str) {
     let docs = include_str!("../../docs/redis.md");
     for line in docs.lines().filter(|line| line.starts_with("ACL SETUSER")) {
-        if on_cluster && line.ends_with("# Cluster") || !line.contains('#') {
+        if line.ends_with(&format!("# {topology}")) || !line.contains('#') {
             redis.run(&line.split('#').next().unwrap().split_whitespace().collect::<Vec<_>>());
         }
     }
@@ -122,13 +122,17 @@ async fn assert_everything_is_allowed(url: &str, nodes: &[Redis]) {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_documented_acl_is_enough() {
     let redis = Redis::start();
-    add_documented_user(&redis, false);
+    add_documented_user(&redis, "one server");
     assert_everything_is_allowed(&redis.url(), std::slice::from_ref(&redis)).await;
     assert!(redis.calls("setrange") > 0 && redis.calls("pttl") > 0);
 
     let cluster = Cluster::start();
     for node in &cluster.nodes {
-        add_documented_user(node, true);
+        add_documented_user(node, "Cluster");
     }
     assert_everything_is_allowed(&cluster.url(), &cluster.nodes).await;
+
+    let sentinel = Sentinel::start();
+    add_documented_user(&sentinel.primary, "Sentinel");
+    assert_everything_is_allowed(&sentinel.url(), std::slice::from_ref(&sentinel.primary)).await;
 }

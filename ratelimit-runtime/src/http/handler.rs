@@ -29,7 +29,7 @@ type Extract = fn(Held, Erased) -> Extraction;
 type Extraction = BoxFuture<'static, Result<Erased, Response>>;
 
 /// A handler's arguments `T`, not yet extracted, and the way to get them from what
-/// [`Unextracted::admit`] gives.
+/// `Unextracted::admit` gives.
 pub struct Arguments<T>(pub Unextracted, pub fn(Erased) -> T);
 
 /// A request whose extractors have not run.
