@@ -48,8 +48,12 @@ impl Secured {
     }
 
     fn builder(&self, scheme: &str) -> Builder {
+        self.builder_for(format!("{scheme}://127.0.0.1:{}", self.port))
+    }
+
+    fn builder_for(&self, url: String) -> Builder {
         let read = |file| std::fs::read(self.redis.folder().join(file)).unwrap();
-        RateLimiter::redis(format!("{scheme}://127.0.0.1:{}", self.port))
+        RateLimiter::redis(url)
             .tls_root_certificate(read("ca.pem"))
             .tls_client_certificate(read("cert.pem"), read("key.pem"))
     }
@@ -81,4 +85,25 @@ fn a_cluster_over_tls() {
     ratelimit_tests::Cluster::assign(&secured.redis, 0..16_384);
     ratelimit_tests::Cluster::await_ready(&secured.redis, 1);
     Drill::healthy(|| secured.builder("rediss+cluster")).finish();
+}
+
+#[test]
+fn a_sentinel_over_tls() {
+    let (primary, port) = (Secured::start(&[]), free_port());
+    let folder = primary.redis.folder().display();
+    let configuration = format!(
+        "tls-port {port}
+        tls-replication yes
+        tls-cert-file {folder}/cert.pem
+        tls-key-file {folder}/key.pem
+        tls-ca-cert-file {folder}/ca.pem
+        sentinel monitor main 127.0.0.1 {} 1
+        ",
+        primary.port
+    );
+    let mut sentinel = Redis::stopped(&["--sentinel"]);
+    std::fs::write(sentinel.folder().join("redis.conf"), configuration).unwrap();
+    sentinel.restart();
+    let url = format!("rediss+sentinel://127.0.0.1:{port}/main");
+    Drill::healthy(|| primary.builder_for(url.clone())).finish();
 }
