@@ -72,8 +72,7 @@ impl Gate {
         let Some(engine) = &limiter.engine else { return Some(Stage::Admitted) };
         let mut ledger = engine.is_ready().then(|| self.visit.ledger.lock())?;
         ledger.claims.truncate(self.own.end);
-        match stage::early(engine, &limiter.identities, (parts, api_key), rules, &mut ledger.claims)
-        {
+        match stage::early(engine, &limiter.identities, parts, api_key, rules, &mut ledger.claims) {
             Ok(late) => self.late = late,
             Err(Unidentified::Unverified) => return None,
             Err(other) => return Some(Stage::Refused(Box::new(Reason::Unidentified(other)))),

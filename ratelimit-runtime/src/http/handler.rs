@@ -1,8 +1,9 @@
 //! The parameter and the return type of a rewritten handler.
 //!
-//! Whatever a handler's future holds has its drop glue and debug info compiled again, in several codegen units,
-//! each time any handler is edited. So the types of the arguments and the state are erased while
-//! the limits are checked, and the fields are public for generated code to use without a call.
+//! Whatever a handler's future holds has its drop glue and debug info compiled again, in several
+//! codegen units, each time any handler is edited. So the types of the arguments and the state are
+//! erased while the limits are checked, and the fields are public for generated code to use
+//! without a call.
 #![allow(missing_debug_implementations, reason = "only generated code holds these")]
 
 use std::any::Any;

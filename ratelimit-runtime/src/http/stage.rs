@@ -42,7 +42,8 @@ impl Late {
 pub(super) fn early(
     engine: &Engine,
     identities: &Identities,
-    (parts, api_key): (&mut Parts, Option<KeyAnswer>),
+    parts: &mut Parts,
+    api_key: Option<KeyAnswer>,
     rules: &[Rule],
     claims: &mut Claims,
 ) -> Result<Vec<Option<Late>>, Unidentified> {

@@ -70,7 +70,7 @@ impl<'a> Requester<'a> {
             return Err(Unidentified::Denied);
         }
         // A denied caller could otherwise hide by using up its address's ration first.
-        if !denied.callers.is_empty() && matches!(self.api_key.get(), Some(Answer::Rationed)) {
+        if !denied.callers.is_empty() && self.is_rationed() {
             return Err(Unidentified::Missing { sources: vec![Source::ApiKey], rationed: true });
         }
         Ok(allowed.has(address, callers))
@@ -107,7 +107,7 @@ impl<'a> Requester<'a> {
             let plan = caller.and_then(|caller| caller.plan.as_deref());
             return Ok((client, plan.and_then(|plan| budget.declared.plan(plan))));
         }
-        let rationed = matches!(self.api_key.get(), Some(Answer::Rationed));
+        let rationed = self.is_rationed();
         Err(Unidentified::Missing { sources: missing.into_vec(), rationed })
     }
 
@@ -156,6 +156,10 @@ impl<'a> Requester<'a> {
         }
         let address = self.identities.addresses.client(self.parts).map_err(Unidentified::SetUp)?;
         Ok(*self.address.insert(address))
+    }
+
+    fn is_rationed(&self) -> bool {
+        matches!(self.api_key.get(), Some(Answer::Rationed))
     }
 
     fn caller(&self) -> Result<Option<&Caller>, Unidentified> {

@@ -110,8 +110,9 @@ impl Store {
         }
     }
 
-    /// Looks at one counter or changes it after the fact, in the store that `origin` names. The change is on its
-    /// way when this returns, and ahead of any later check, whether or not the future is awaited.
+    /// Looks at one counter or changes it after the fact, in the store that `origin` names. The
+    /// change is on its way when this returns, and ahead of any later check, whether or not the
+    /// future is awaited.
     pub(crate) fn amend(&self, check: Check, origin: Origin) -> impl Future<Output = Answer> {
         match self {
             Self::Memory(memory) => {

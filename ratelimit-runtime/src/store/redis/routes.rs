@@ -126,8 +126,10 @@ impl Routes {
     fn adopt(self: &Arc<Self>, Layout { nodes, owners }: Layout) {
         let open = |(client, number): (Client, u16)| {
             let tag = owners.iter().position(|&owner| owner == number).map(Tag::from_index);
-            let lane = self.lane(client, tag.unwrap_or_default());
-            *lane.0.node.tag.lock() = tag.unwrap_or_default();
+            let tag = tag.unwrap_or_default();
+            let lane = self.lane(client, tag);
+            // A lane that was open already may have other slots now.
+            *lane.0.node.tag.lock() = tag;
             lane
         };
         let lanes: Vec<Arc<Lane>> = nodes.into_iter().zip(0..).map(open).collect();
