@@ -4,14 +4,46 @@ use std::process::Command;
 
 use axum::Router;
 use axum::routing::get;
-use ratelimit_runtime::{RateLimiter, rate_limit};
+use ratelimit_runtime::{RateLimitLayer, RateLimiter, limit, rate_limit};
 use ratelimit_tests::{Process, free_port};
+use tempfile::TempDir;
 
 use crate::output;
 use crate::support::App;
 
 #[rate_limit(2, per = "1m")]
 async fn twice() {}
+
+struct Nginx {
+    port: u16,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl Nginx {
+    /// Its root has the file `protected`.
+    fn start(locations: &str) -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path tmp;"));
+        let configuration = format!(
+            "daemon off; master_process off; pid nginx.pid; events {{}}
+            http {{ access_log off; {} server {{ listen 127.0.0.1:{port}; root .; {locations} }} }}",
+            temporary.concat(),
+        );
+        std::fs::write(folder.path().join("nginx.conf"), configuration).unwrap();
+        std::fs::write(folder.path().join("protected"), "the secret").unwrap();
+        let mut nginx = Command::new("nginx");
+        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
+        Self { port, _process: Process::serving(&mut nginx, port), _folder: folder }
+    }
+
+    fn status(&self, path: &str, arguments: &[&str]) -> String {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--output", "/dev/null", "--write-out", "%{http_code}"]);
+        output(curl.args(arguments).arg(format!("http://127.0.0.1:{}{path}", self.port)))
+    }
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_clients_get_two_budgets_and_a_forged_header_changes_nothing() {
@@ -20,24 +52,9 @@ async fn two_clients_get_two_budgets_and_a_forged_header_changes_nothing() {
     let documented = include_str!("../../docs/keys.md")
         .lines()
         .find(|line| line.starts_with("proxy_set_header"));
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path tmp;"));
-    let configuration = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
-        http {{
-            access_log off; {}
-            server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://127.0.0.1:{app}; {} }} }}
-        }}",
-        temporary.concat(),
-        documented.unwrap(),
-    );
-    std::fs::write(folder.path().join("nginx.conf"), configuration).unwrap();
-    let mut nginx = Command::new("nginx");
-    let _nginx = Process::serving(
-        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()),
-        port,
-    );
+    let documented = documented.unwrap();
+    let nginx =
+        Nginx::start(&format!("location / {{ proxy_pass http://127.0.0.1:{app}; {documented} }}"));
 
     for (client, forged, status) in [
         ("127.0.0.2", "", "200"),
@@ -47,21 +64,34 @@ async fn two_clients_get_two_budgets_and_a_forged_header_changes_nothing() {
         ("127.0.0.3", "", "200"),
         ("127.0.0.3", "garbage\"", "429"),
     ] {
-        let mut curl = Command::new("curl");
-        curl.args([
-            "--silent",
-            "--output",
-            "/dev/null",
-            "--write-out",
-            "%{http_code}",
-            "--interface",
-            client,
-        ]);
-        curl.args([
-            "--header",
-            &format!("X-Forwarded-For: {forged}"),
-            &format!("http://127.0.0.1:{port}/"),
-        ]);
-        assert_eq!(output(&mut curl), status, "{client} sending {forged:?}");
+        let arguments = ["--interface", client, "--header", &format!("X-Forwarded-For: {forged}")];
+        assert_eq!(nginx.status("/", &arguments), status, "{client} sending {forged:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn auth_request_serves_no_file_to_a_client_that_claims_to_speak_grpc() {
+    #[rate_limit(100, per = "1m", key = "api_key")]
+    async fn attribute() {}
+    let layer = RateLimitLayer::new(&limit!(100, per = "1m", key = "api_key"));
+    let routes = Router::new()
+        .route("/attribute", get(attribute))
+        .route("/layer", get("").layer(layer.clone()))
+        .route("/grpc", get("").layer(layer.grpc()));
+    let app = App::in_memory(routes).serve().await;
+    // The last is why the docs warn against `grpc()` on such an endpoint.
+    for (endpoint, claiming_grpc) in [("attribute", "401"), ("layer", "401"), ("grpc", "200")] {
+        let nginx = Nginx::start(&format!(
+            "location = /protected {{ auth_request /ask; }}
+            location = /ask {{ internal; proxy_pass http://127.0.0.1:{app}/{endpoint}; }}"
+        ));
+        for (header, status) in [
+            ("X-API-Key: ann/acme/pro/secret", "200"),
+            ("Content-Type: text/plain", "401"),
+            ("Content-Type: application/grpc", claiming_grpc),
+            ("Content-Type: application/grpc-web+json", claiming_grpc),
+        ] {
+            assert_eq!(nginx.status("/protected", &["--header", header]), status, "{endpoint}");
+        }
     }
 }

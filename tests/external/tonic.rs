@@ -44,19 +44,38 @@ impl Health for Service {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn unary_and_streaming_calls_are_refused_with_the_wait_and_failed_ones_are_free() {
-    let redis = Redis::start();
+async fn client_behind(layer: RateLimitLayer, redis: &Redis) -> HealthClient<Channel> {
     let limiter = RateLimiter::redis(redis.url())
         .deadline(std::time::Duration::from_secs(5))
         .peer_address(|parts| parts.extensions.get::<TcpConnectInfo>()?.remote_addr());
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://{}", incoming.local_addr().unwrap());
-    let mut server =
-        Server::builder().layer(limiter.build().unwrap()).layer(RateLimitLayer::new(&CALLS));
+    let mut server = Server::builder().layer(limiter.build().unwrap()).layer(layer);
     tokio::spawn(server.add_service(HealthServer::new(Service)).serve_with_incoming(incoming));
+    HealthClient::new(Channel::from_shared(url).unwrap().connect().await.unwrap())
+}
 
-    let client = HealthClient::new(Channel::from_shared(url).unwrap().connect().await.unwrap());
+#[tokio::test(flavor = "multi_thread")]
+async fn each_method_has_a_count_of_its_own() {
+    let redis = Redis::start();
+    let layer = RateLimitLayer::new(&limit!(1, per = "1m", key = "route+ip")).grpc();
+    let mut client = client_behind(layer, &redis).await;
+    for refusal in [None, Some(Code::ResourceExhausted)] {
+        let unary = client.check(HealthCheckRequest::default()).await.err();
+        let streaming = client.watch(HealthCheckRequest::default()).await.err();
+        assert_eq!([unary, streaming].map(|status| Some(status?.code())), [refusal; 2]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn unary_and_streaming_calls_are_refused_with_the_wait_and_failed_ones_are_free() {
+    for layer in [RateLimitLayer::new(&CALLS).grpc(), RateLimitLayer::new(&CALLS)] {
+        let redis = Redis::start();
+        use_up_the_limit(&client_behind(layer, &redis).await).await;
+    }
+}
+
+async fn use_up_the_limit(client: &HealthClient<Channel>) {
     let about = |service: &str| HealthCheckRequest { service: service.to_owned() };
     let unary = async |service| client.clone().check(about(service)).await.map(drop);
     let streaming = async |service| {

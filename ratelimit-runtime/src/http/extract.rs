@@ -77,7 +77,7 @@ async fn find<T>(
     found.map_err(|unidentified| {
         let reason = Reason::Unidentified(unidentified);
         let refusal = Refusal::of(&reason, parts, &setup.identities.key_header);
-        let mut response = setup.responder.respond(&refusal, Protocol::of(&parts.headers));
+        let mut response = setup.responder.respond(&refusal, &Protocol::of(&parts.headers));
         // Like any extractor's rejection, a 401 leaves the request charged. Our 429 and 503 do not.
         if let Some(state) =
             state.filter(|_| refusal.wait.is_some() || refusal.status.is_server_error())

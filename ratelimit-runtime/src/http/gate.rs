@@ -74,7 +74,7 @@ impl Gate {
             Err(unidentified) => Err(Reason::Unidentified(unidentified)),
         };
         if let Err(reason) = charged {
-            return Err(gate.refuse(reason, parts, Protocol::of(&parts.headers)).await);
+            return Err(gate.refuse(reason, parts, &Protocol::of(&parts.headers)).await);
         }
         match &mut gate.deferred {
             Some(deferred) => {
@@ -156,12 +156,12 @@ impl Gate {
             let Some(deferred) = &mut self.deferred else { return Ok(()) };
             let body = deferred.body.take();
             let request = deferred.request.take();
-            let protocol = deferred.protocol;
+            let protocol = std::mem::take(&mut deferred.protocol);
             let Err(reason) = charged else { return Ok(()) };
             if let Some(body) = body {
                 body.note_refusal();
             }
-            let leaving = self.refuse(reason, request.as_deref().unwrap_or(&NO_REQUEST), protocol);
+            let leaving = self.refuse(reason, request.as_deref().unwrap_or(&NO_REQUEST), &protocol);
             Err(leaving.await)
         })
     }
@@ -183,7 +183,7 @@ impl Gate {
     }
 
     #[allow(clippy::needless_pass_by_value, reason = "keeps it out of the caller's future")]
-    fn refuse(&self, reason: Reason, request: &Parts, protocol: Protocol) -> Leaving {
+    fn refuse(&self, reason: Reason, request: &Parts, protocol: &Protocol) -> Leaving {
         let setup = &self.state.setup;
         let refusal = Refusal::of(&reason, request, &setup.identities.key_header);
         let mut response = setup.responder.respond(&refusal, protocol);

@@ -1,6 +1,7 @@
-//! gRPC, which answers every call with HTTP 200 and has statuses of its own.
+//! gRPC, which has statuses of its own.
 
-use axum::http::header::CONTENT_TYPE;
+use axum::body::Body;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -17,26 +18,37 @@ const MEDIA_TYPES: [&str; 3] =
 const HTTP_STATUSES: [u16; 17] =
     [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401];
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+/// What a message says that it is. Any client can say so of its request.
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) enum Protocol {
     #[default]
     Http,
-    /// With its media type.
-    Grpc(&'static str),
+    /// With its media type, such as `application/grpc+json`.
+    Grpc(HeaderValue),
 }
 
 impl Protocol {
     /// Of the request or response that has these headers.
     pub(super) fn of(headers: &HeaderMap) -> Self {
         let content_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        let media_type = content_type.split(|byte| b"+;".contains(byte)).next().unwrap_or_default();
-        let is_it = |known: &&str| media_type.trim_ascii().eq_ignore_ascii_case(known.as_bytes());
-        MEDIA_TYPES.into_iter().find(is_it).map_or(Self::Http, Self::Grpc)
+        let media_type = content_type.split(|&byte| byte == b';').next().unwrap_or_default();
+        let mut pieces = media_type.splitn(2, |&byte| byte == b'+').map(<[u8]>::trim_ascii);
+        let base = pieces.next().unwrap_or_default();
+        let is_base = |known: &&str| base.eq_ignore_ascii_case(known.as_bytes());
+        let Some(base) = MEDIA_TYPES.into_iter().find(is_base) else { return Self::Http };
+
+        // The client's text goes back to it only if that is a plain word.
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte);
+        let codec = pieces.next().filter(|codec| !codec.is_empty() && codec.iter().all(is_plain));
+        let whole =
+            codec.map(|codec| [base.as_bytes(), b"+", &codec.to_ascii_lowercase()].concat());
+        let whole = whole.and_then(|whole| whole.try_into().ok());
+        Self::Grpc(whole.unwrap_or(HeaderValue::from_static(base)))
     }
 
-    /// A response that is all headers. `None` unless this is gRPC.
-    pub(super) fn refuse<B: Default>(self, refusal: &Refusal) -> Option<Response<B>> {
-        let Self::Grpc(media_type) = self else { return None };
+    /// For gRPC, moves the refusal from the body into headers. The HTTP status stays.
+    pub(super) fn translate(&self, refusal: &Refusal, response: &mut Response<Body>) {
+        let Self::Grpc(media_type) = self else { return };
         let code: u16 = match refusal.status {
             StatusCode::BAD_REQUEST => 3,
             StatusCode::FORBIDDEN => 7,
@@ -45,9 +57,11 @@ impl Protocol {
             StatusCode::UNAUTHORIZED => 16,
             _ => 13,
         };
-        let mut response = Response::new(B::default());
+        *response.body_mut() = Body::empty();
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        headers.remove(CONTENT_LENGTH);
+        headers.remove(CONTENT_ENCODING);
+        headers.insert(CONTENT_TYPE, media_type.clone());
         headers.insert(STATUS, code.into());
         if let Ok(message) = utf8_percent_encode(&refusal.detail, ESCAPED).to_string().try_into() {
             headers.insert(MESSAGE, message);
@@ -55,7 +69,14 @@ impl Protocol {
         // A negative wait tells the client not to try again.
         let wait = refusal.wait.map(|wait| wait.0.div_ceil(1000).into());
         headers.insert(PUSHBACK, wait.unwrap_or(HeaderValue::from_static("-1")));
-        Some(response)
+    }
+}
+
+/// Gives the refusal of a gRPC call the HTTP status 200, as gRPC requires. Only the app may ask for
+/// this, since a proxy that consults the app takes any 200 for permission.
+pub(super) fn conform(refusal: &mut Response<Body>) {
+    if refusal.headers().contains_key(STATUS) {
+        *refusal.status_mut() = StatusCode::OK;
     }
 }
 

@@ -11,15 +11,16 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::gate::Gate;
-use super::linger;
 use super::stage::Owner;
-use crate::identity::watch_for_caller;
+use super::{grpc, linger};
+use crate::identity::{ServesGrpc, watch_for_caller};
 use crate::limit::{Limit, Rule};
 
 /// Applies a limit to every route added before it, and to the fallback. The limiter must be
 /// installed further out, as [`make_service`](crate::RateLimiter::make_service) does.
 ///
-/// It also fits any other tower service of `http` requests and responses, such as tonic's or hyper's.
+/// It also fits any other tower service of `http` requests and responses, such as hyper's or, with
+/// [`grpc`](Self::grpc), tonic's.
 ///
 /// ```
 /// # use axum::{Router, routing::get};
@@ -37,13 +38,25 @@ pub struct RateLimitLayer {
     limit: Limit,
     /// `None` spares most apps a shared count to update on each request.
     except: Option<Arc<[matchit::Router<()>]>>,
+    serves_grpc: bool,
 }
 
 impl RateLimitLayer {
     /// A layer for this limit.
     #[must_use]
     pub fn new(limit: &Limit) -> Self {
-        Self { limit: *limit, except: None }
+        Self { limit: *limit, except: None, serves_grpc: false }
+    }
+
+    /// Says that the service behind this layer is a gRPC server. The layer then refuses a gRPC call
+    /// with HTTP 200 and a gRPC status, as the protocol requires, and the key source `route` is the
+    /// call's method.
+    ///
+    /// Never use it on an endpoint that a proxy asks for permission, as nginx's `auth_request` does.
+    /// Any client can claim to speak gRPC, and the proxy would take the 200 for a yes.
+    #[must_use]
+    pub fn grpc(self) -> Self {
+        Self { serves_grpc: true, ..self }
     }
 
     /// Leaves out requests whose path, as the router that has the layer sees it, matches one of these
@@ -109,16 +122,26 @@ where
         let mut inner = std::mem::replace(&mut self.inner, clone);
         let rules = [Rule::new(self.layer.limit)];
         let (mut parts, body) = request.into_parts();
+        let serves_grpc = self.layer.serves_grpc;
+        if serves_grpc {
+            parts.extensions.insert(ServesGrpc);
+        }
         Box::pin(async move {
             let gate = match Gate::admit(&mut parts, &rules, Owner::Layer, false).await {
                 Ok(gate) => gate,
-                Err(refusal) => {
+                Err(mut refusal) => {
+                    if serves_grpc {
+                        grpc::conform(&mut refusal);
+                    }
                     if linger::is_needed(&parts, &body) {
                         linger::discard(body);
                     }
                     return Ok(refusal);
                 }
             };
+            if serves_grpc {
+                parts.extensions.remove::<ServesGrpc>();
+            }
             let request = Request::from_parts(parts, body);
             let response = if gate.lacked_caller {
                 Box::pin(watch_for_caller(async move { inner.call(request).await })).await

@@ -38,8 +38,9 @@ impl Responder {
         self.refusal.is_some() || self.rejection.is_some()
     }
 
-    pub(super) fn respond(&self, refusal: &Refusal, protocol: Protocol) -> Response {
-        let mut response = protocol.refuse(refusal).unwrap_or_else(|| self.shape(refusal));
+    pub(super) fn respond(&self, refusal: &Refusal, protocol: &Protocol) -> Response {
+        let mut response = self.shape(refusal);
+        protocol.translate(refusal, &mut response);
         let headers = response.headers_mut();
         self.style.write(refusal.statuses, headers);
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -54,7 +55,7 @@ impl Responder {
 
     /// The response to a direct call's refusal.
     pub(crate) fn deny(&self, denial: &Denial) -> Response {
-        let mut response = self.respond(&Refusal::of_denial(denial, &NO_REQUEST), Protocol::Http);
+        let mut response = self.respond(&Refusal::of_denial(denial, &NO_REQUEST), &Protocol::Http);
         response.extensions_mut().insert(OurRefusal);
         response
     }
@@ -62,7 +63,7 @@ impl Responder {
     /// An error in our own plain body.
     pub(crate) fn explain(status: StatusCode, detail: String) -> Response {
         let refusal = Refusal { detail: detail.into(), ..Refusal::plain(status, &NO_REQUEST) };
-        Self::default().respond(&refusal, Protocol::Http)
+        Self::default().respond(&refusal, &Protocol::Http)
     }
 
     fn shape(&self, refusal: &Refusal) -> Response {

@@ -45,7 +45,7 @@ impl Tracker {
         let Parts { extensions, headers, .. } = parts;
         extensions.get_mut().ok_or_else(|| {
             let refusal = Refusal::set_up_mistake(NO_LIMITER, &NO_REQUEST);
-            Responder::default().respond(&refusal, Protocol::of(headers))
+            Responder::default().respond(&refusal, &Protocol::of(headers))
         })
     }
 

@@ -31,6 +31,6 @@ pub use self::peer::PeerAddress;
 pub(crate) use self::peer::PeerSource;
 pub(crate) use self::requester::{Identity, Requester, SavedHead};
 pub(crate) use self::settings::Identities;
-pub(crate) use self::sources::KeyHeader;
+pub(crate) use self::sources::{KeyHeader, ServesGrpc};
 pub(crate) use self::unidentified::Unidentified;
 pub(crate) use self::verifier::{Lookup, Verifier};

@@ -12,6 +12,8 @@ use futures_util::FutureExt;
 use crate::limit::Source;
 use crate::observe;
 
+const UNMATCHED: &str = "unmatched";
+
 /// A source was sent twice with different values, and the app might read either.
 #[derive(Clone, Copy)]
 pub(super) struct Ambiguous;
@@ -44,18 +46,43 @@ pub(super) fn text(parts: &mut Parts, source: Source) -> Text<'_> {
     }
 }
 
+/// Among a request's extensions while a layer that serves gRPC checks it.
+#[derive(Clone, Copy)]
+pub(crate) struct ServesGrpc;
+
 /// All paths that match no route are one, or a client could invent a budget for each request.
 fn route(parts: &Parts) -> &str {
-    if let Some(matched) = parts.extensions.get::<MatchedPath>() {
-        return matched.as_str();
+    let pattern = parts.extensions.get::<MatchedPath>().map(MatchedPath::as_str);
+    if parts.extensions.get::<ServesGrpc>().is_some() {
+        let path = parts.uri.path();
+        return if is_grpc_method(path, pattern) { path } else { pattern.unwrap_or(UNMATCHED) };
+    }
+    if let Some(pattern) = pattern {
+        return pattern;
     }
     if parts.extensions.get::<OriginalUri>().is_none() {
         observe::set_up_mistake(
             "`key = \"route\"` is outside any axum router, so all paths share one budget; add the \
-             limit with `Router::layer`",
+             limit with `Router::layer`, or call `.grpc()` on the layer of a gRPC server",
         );
     }
-    "unmatched"
+    UNMATCHED
+}
+
+/// Whether `path` is like `/package.Service/Method`. The content type has no say, since a gRPC
+/// server may serve a call without one.
+fn is_grpc_method(path: &str, pattern: Option<&str>) -> bool {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let Some((service, method)) = path.strip_prefix('/').and_then(|path| path.split_once('/'))
+    else {
+        return false;
+    };
+    // The same router may have a route like `/users/{name}`. A service has a wildcard.
+    let is_service = service.contains('.') || pattern.is_none_or(|pattern| pattern.contains("{*"));
+    is_service && service.split('.').all(is_name) && is_name(method)
 }
 
 /// HTTP/2 has an authority in place of `Host`, and may split `Cookie` into several lines.

@@ -224,7 +224,7 @@ impl Builder {
     }
 
     /// Makes the body of every answer that the limiter gives itself: 400, 401, 403, 429, 500 and 503.
-    /// The limiter's status and headers are kept. A gRPC call gets a gRPC status instead.
+    /// The limiter's status and headers are kept. A gRPC call gets a gRPC status in place of the body.
     ///
     /// An allowed request pays nothing for this, unless its handler has limits that wait for the
     /// extractors. Then its head is copied beforehand.
