@@ -128,14 +128,14 @@ async fn main() {
         assert!(new_limiter.peek("login", client).await.unwrap().is_banned());
     }
 
-    // The released instance neither misreads nor overwrites a scale or a block.
+    // Each reads the blocks and overrides that the other wrote, and edits them further.
     new_limiter.set_override(current::Override::of("fixed").scale(0.5)).await.unwrap();
     new_limiter.block(current::Block::caller("eve")).await.unwrap();
     old_limiter.set_override(released::Override::of("exact").count(5)).await.unwrap();
     let (restarted, its_limiter) = instance!(current, redis);
-    assert_eq!(admitted(&[&old], "/fixed/unscaled/200", 50).await.len(), 20);
-    assert_eq!(admitted(&[&restarted], "/fixed/scaled/200", 50).await.len(), 10);
+    assert_eq!(admitted(&[&old], "/fixed/scaled-before/200", 50).await.len(), 10);
+    assert_eq!(admitted(&[&restarted], "/fixed/scaled-after/200", 50).await.len(), 10);
     assert_eq!(admitted(&[&restarted], "/exact/anyone/200", 50).await.len(), 5);
-    assert_eq!(its_limiter.blocks().len(), 1);
+    assert_eq!((old_limiter.blocks().len(), its_limiter.blocks().len()), (1, 1));
     println!("rolling deploy: the released commit and this one count together");
 }

@@ -154,8 +154,8 @@ impl Declaration {
         matches!(self.charge_on, ChargeOn::Status(_)) || self.reset_on.is_some()
     }
 
-    /// A ban or a reset must not depend on units that nobody has spent. An instance of 0.1.0 would
-    /// refill their room in a bucket. `count` is the request's own, and others
+    /// A ban or a reset must not depend on units that nobody has spent. A bucket would refill
+    /// their room. `count` is the request's own, and others
     /// that share its counter may have another.
     pub(crate) fn allows_prefetch(&self, count: Units, has_quota: bool) -> bool {
         let plans = self.plans.iter().filter_map(|plan| plan.count);

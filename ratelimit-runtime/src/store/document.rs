@@ -3,8 +3,7 @@
 
 use crate::quantity::Moment;
 
-/// Something for each document. Release 0.1.0 overwrites the first if that has an entry of a kind
-/// that it does not know, so such entries are in the second.
+/// Something for each of the two documents of format 1.
 pub(crate) type Documents<T> = [T; 2];
 
 /// A document's first bytes, which differ after every change. Empty if there is no document.
