@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use axum::routing::get;
 use axum::{Extension, Router};
 use ratelimit_runtime::{
-    Caller, Charge, ErrorKind, HeaderStyle, Limit, Mode, Override, Quota, RateLimitLayer,
-    RateLimiter, limit, rate_limit,
+    Caller, Charge, ErrorKind, FaultSwitch, HeaderStyle, Limit, Mode, Override, Quota,
+    RateLimitLayer, RateLimiter, limit, rate_limit,
 };
 use serde_json::json;
 
@@ -53,6 +53,33 @@ fn routes() -> Router {
 
 fn on(plan: &str) -> Caller {
     Caller::new("ann").tenant("acme").plan(plan)
+}
+
+#[tokio::test]
+async fn a_pause_or_an_unban_refills_no_bucket_that_a_quota_has_slowed() {
+    static FAST: Limit = limit!(100, per = "10ms", algo = "token_bucket");
+    let daily = Quota::new(100).per(Duration::from_secs(86_400));
+    App::on_both_stores(Router::new(), async |App { limiter, .. }| {
+        assert!(limiter.check(&FAST, ()).quota(daily).cost(100).await.is_allowed());
+        limiter.pause(&FAST, (), Duration::from_secs(60)).await.unwrap();
+        limiter.unban(&FAST, ()).await.unwrap();
+        pass(20).await;
+        assert_eq!(limiter.check(&FAST, ()).quota(daily).await.used(), Some(100));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unban_leaves_the_quotas_window_to_the_count_for_an_outage() {
+    static FAST: Limit = limit!(100, per = "1s");
+    let daily = Quota::new(100).per(Duration::from_secs(86_400));
+    let switch = FaultSwitch::new();
+    let limiter = RateLimiter::with_fault_switch(&switch).build().unwrap();
+    assert!(limiter.check(&FAST, ()).quota(daily).cost(100).await.is_allowed());
+    limiter.unban(&FAST, ()).await.unwrap();
+    pass(60_000).await;
+    switch.fail();
+    assert_eq!(limiter.check(&FAST, ()).quota(daily).await.used(), Some(100));
 }
 
 #[tokio::test]

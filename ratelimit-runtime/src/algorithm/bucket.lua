@@ -10,7 +10,7 @@ local function make_bucket(now)
   local pack, read = struct.pack, struct.unpack
   local bucket = {}
   -- The op's terms.
-  local new_window, declared_window, count
+  local new_window, declared_window, count, is_judged
   local used, progress, at, rate, window, held
   -- The value as it was opened, for as long as only the refill has changed it.
   local unchanged
@@ -62,11 +62,20 @@ local function make_bucket(now)
 
   -- How much of a charge the refill cannot have returned yet: whole units, and progress.
   local function outstanding(cost, charged, expiry)
-    local refilled, part = divide(math.max(at - charged, 0), math.max(rate, count), 0, window)
+    local passed, has_other_window = math.max(at - charged, 0), window ~= new_window
+    local refilled, part = divide(passed, has_other_window and rate or math.max(rate, count), 0, window)
+    if has_other_window then
+      -- The refill has run at the pace of the charge for a while, and then at the bucket's.
+      local old_refilled, old_part = divide(passed, count, 0, new_window)
+      old_part = divide(old_part, window, new_window - 1, new_window)
+      if old_refilled > refilled or old_refilled == refilled and old_part > part then
+        refilled, part = old_refilled, old_part
+      end
+    end
     local units, rest = cost - refilled, 0
     if part > 0 then units, rest = units - 1, window - part end
     -- An expiry that was worked out at a lower rate is too late.
-    local time_left = rate > count and 0 or math.max(expiry - at, 0)
+    local time_left = (rate > count or has_other_window) and 0 or math.max(expiry - at, 0)
     local more_units, more_rest = divide(time_left, count, 0, window)
     if more_units >= cost then return cost, 0 end
     if more_units > units or more_units == units and more_rest > rest then return more_units, more_rest end
@@ -74,14 +83,15 @@ local function make_bucket(now)
   end
 
   function bucket.set_terms(...)
-    new_window, declared_window, count = ...
+    new_window, declared_window, count, is_judged = ...
   end
 
   -- Gives what is used, and the time until some of it returns.
   function bucket.level()
     if used <= 0 then return 0, 0 end
-    local missing = window - progress + count - 1
-    return used, at - now + (missing - missing % count) / count
+    local speed = window == new_window and count or rate
+    local missing = window - progress + speed - 1
+    return used, at - now + (missing - missing % speed) / speed
   end
 
   -- Gives what is used. Anything but a bucket opens as a full one.
@@ -129,7 +139,8 @@ local function make_bucket(now)
 
   -- Gives the expiry of the charge.
   function bucket.add(cost)
-    used, rate, unchanged = used + cost, count, nil
+    if is_judged or used <= 0 then rate, window = count, new_window end
+    used, unchanged = used + cost, nil
     if used > MAX_UNITS then used = MAX_UNITS end
     if held > 0 then return full() end
     ends = returned(used, rate)

@@ -27,20 +27,29 @@ impl Bucket {
         if bucket.used == Units::ZERO {
             return (Units::ZERO, Micros::ZERO);
         }
-        (bucket.used, bucket.returned(Units::ONE, terms.count, terms.window).since(now))
+        let rate = if bucket.has_other_window(terms) { bucket.rate } else { terms.count };
+        (bucket.used, bucket.returned(Units::ONE, rate).since(now))
     }
 
     /// The time until `needed` of the used units have returned, if all holds are kept.
     pub(super) fn wait(&self, needed: Units, terms: &Terms, held: Units, now: Moment) -> Micros {
-        self.refilled(terms, held, now).returned(needed, terms.count, terms.window).since(now)
+        self.refilled(terms, held, now).returned(needed, terms.count).since(now)
     }
 
-    /// Gives the expiry of the charge.
-    pub(super) fn charge(&mut self, terms: &Terms, held: Units, now: Moment) -> Moment {
+    /// Gives the expiry of the charge. Only the terms of one that `is_judged` are surely current.
+    pub(super) fn charge(
+        &mut self,
+        terms: &Terms,
+        is_judged: bool,
+        held: Units,
+        now: Moment,
+    ) -> Moment {
         *self = self.refilled(terms, held, now);
         let held = held.min(self.used);
-        self.rate = terms.count;
-        self.window = terms.window;
+        if is_judged || self.used == Units::ZERO {
+            self.rate = terms.count;
+            self.window = terms.window;
+        }
         self.used = Units::MAX.min(self.used + terms.cost);
         self.full(held)
     }
@@ -48,7 +57,7 @@ impl Bucket {
     /// Puts a changed count into force for a client that is being refused.
     pub(super) fn adopt_count(&mut self, terms: &Terms, held: Units, now: Moment) {
         if self.rate != terms.count && self.refilled(terms, held, now).used > Units::ZERO {
-            self.charge(&Terms { cost: Units::ZERO, ..*terms }, held, now);
+            self.charge(&Terms { cost: Units::ZERO, ..*terms }, true, held, now);
         }
     }
 
@@ -61,7 +70,7 @@ impl Bucket {
         if !self.has_other_window(terms) {
             return false;
         }
-        let refilled = self.refilled(&Terms { window: self.window, ..*terms }, held, now);
+        let refilled = self.refilled(terms, held, now);
         *self = Self { progress: 0, rate: terms.count, window: terms.window, ..refilled };
         self.used > Units::ZERO
     }
@@ -89,7 +98,7 @@ impl Bucket {
             return;
         }
         let was_full = bucket.ends();
-        bucket.credit(outstanding, terms.window, held);
+        bucket.credit(outstanding, held);
         low_water.mark(was_full, bucket.full(held), now);
         *self = bucket;
         self.clear_if_full();
@@ -133,10 +142,17 @@ impl Bucket {
 
     /// How much of a charge the refill cannot have returned yet, as progress.
     fn outstanding(&self, receipt: Receipt, expiry: Moment, terms: &Terms) -> u128 {
-        let whole = product(terms.cost.0, terms.window.0);
-        let fastest = self.rate.max(terms.count);
-        let had_it_been_alone =
-            whole.saturating_sub(product(self.at.since(receipt.charged).0, fastest.0));
+        let whole = product(terms.cost.0, self.window.0);
+        let since_charged = |rate: Units| product(self.at.since(receipt.charged).0, rate.0);
+        if self.has_other_window(terms) {
+            // The refill has run at the pace of the charge for a while, and then at the bucket's.
+            let (old, new) = (u128::from(terms.window.0), u128::from(self.window.0));
+            let progress = since_charged(terms.count);
+            let at_old_pace = (progress / old).min(terms.cost.0.into()) * new
+                + (progress % old * new).div_ceil(old);
+            return whole.saturating_sub(at_old_pace.max(since_charged(self.rate)));
+        }
+        let had_it_been_alone = whole.saturating_sub(since_charged(self.rate.max(terms.count)));
         // An expiry that was worked out at a lower rate is too late.
         let time_left = if self.rate > terms.count { Micros::ZERO } else { expiry.since(self.at) };
         had_it_been_alone.max(product(time_left.0, terms.count.0)).min(whole)
@@ -147,19 +163,22 @@ impl Bucket {
         if self.used <= held {
             return self.at;
         }
-        self.returned(self.used - held, self.rate, self.window)
+        self.returned(self.used - held, self.rate)
     }
 
     fn refilled(mut self, terms: &Terms, held: Units, now: Moment) -> Self {
-        self.credit(product(now.since(self.at).0, self.rate.0), terms.window, held);
+        if self.used == Units::ZERO {
+            self.window = terms.window;
+        }
+        self.credit(product(now.since(self.at).0, self.rate.0), held);
         // After a step back, the clock must pass `at` again before anything more returns.
         self.at = self.at.max(now);
         self
     }
 
-    fn credit(&mut self, progress: u128, window: Micros, held: Units) {
+    fn credit(&mut self, progress: u128, held: Units) {
         let total = progress + u128::from(self.progress);
-        let window = u128::from(window.0);
+        let window = u128::from(self.window.0);
         match u64::try_from(total / window) {
             Ok(units) if Units(units) < self.used - held => {
                 self.used -= Units(units);
@@ -179,8 +198,8 @@ impl Bucket {
     }
 
     /// When `units`, at least one, will have returned at `rate`.
-    fn returned(&self, units: Units, rate: Units, window: Micros) -> Moment {
-        let missing = product(units.0, window.0) - u128::from(self.progress);
+    fn returned(&self, units: Units, rate: Units) -> Moment {
+        let missing = product(units.0, self.window.0) - u128::from(self.progress);
         self.at + Micros::saturating(missing.div_ceil(u128::from(rate.0)))
     }
 }

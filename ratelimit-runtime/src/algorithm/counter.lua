@@ -17,7 +17,7 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
   local log, bucket, details, prefetches
   -- The op.
   local action, window, capacity, cost, ban, hold, charged, expiry, usage, is_bucket, needs_details
-  local may_retime, ban_steps, tells_prefetched, taken, unspent
+  local may_retime, may_have_other_cells, ban_steps, tells_prefetched, taken, unspent
   -- The counter that is open.
   local key, stored, used, held, banned_until, total_held, last_lapse
   local changed, holds_changed
@@ -56,6 +56,8 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
       details.close(false)
     end
     local value, ends = usage.close()
+    -- A log must last to the end of its newest cell, whose size this op may not know.
+    if may_have_other_cells and ends > now then ends = ends + math.floor((ends - now) / 98) end
     if banned_until > now or total_held > 0 then
       value = pack(HEADER, TAG, banned_until, total_held, last_lapse) .. (value or '')
       if banned_until > ends then ends = banned_until end
@@ -69,15 +71,12 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     return ban_steps and (ban_steps[earlier + 1] or ban_steps[#ban_steps]) or ban
   end
 
-  local function quiet_time()
-    return max(ban_steps[#ban_steps], window)
-  end
-
   local function start_ban()
     local history = ban_steps and details.history
     banned_until, changed = now + ban_after(history and history.bans), true
     if history then
-      history.bans, history.forgotten_at = math.min(history.bans + 1, 255), banned_until + quiet_time()
+      history.bans = math.min(history.bans + 1, 255)
+      history.forgotten_at = banned_until + max(ban_steps[#ban_steps], window)
     end
   end
 
@@ -140,10 +139,15 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     usage.open(stored, held)
   end
 
+  -- The quiet time that ends a history of bans does not run during a ban.
+  local function move_end_of_ban(new_end)
+    local history = ban_steps and details.history
+    if history then history.forgotten_at = history.forgotten_at + new_end - max(banned_until, now) end
+    banned_until, changed = new_end > now and new_end or 0, true
+  end
+
   local function lift_ban()
-    if banned_until <= now then return end
-    banned_until, changed = 0, true
-    if ban_steps then details.history.forgotten_at = now + quiet_time() end
+    if banned_until > now then move_end_of_ban(now) end
   end
 
   -- A ban that began in spite of a hold did not depend on it.
@@ -189,16 +193,17 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     if prefetch_keys then prefetches = prefetches or make_prefetches(now, values, endings) end
     tells_prefetched = action == PEEK_PREFETCHED
     if tells_prefetched then action = PEEK end
+    local is_judged = action <= CHARGE
     if is_bucket then
       bucket = bucket or make_bucket(now)
-      bucket.set_terms(window, declared_window or window, count)
+      bucket.set_terms(window, declared_window or window, count, is_judged)
     else
       log = log or make_log(now)
       log.set_terms(window, capacity, is_fixed, has_end)
     end
     usage = is_bucket and bucket or log
-    -- An amendment has the terms of its charge, which may be out of date.
-    may_retime = is_bucket or declared_window and action <= CHARGE
+    may_retime = is_judged and (is_bucket or declared_window)
+    may_have_other_cells = declared_window and not (is_judged or is_bucket or is_fixed)
     if needs_details then
       details = details or make_details(now, values, endings)
       details.set_terms(window, capacity, is_fixed, has_end, is_bucket)
@@ -229,7 +234,7 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     elseif action == FORGIVE then
       forgive()
     elseif action == PAUSE then
-      banned_until, changed = max(banned_until, now + ban), true
+      move_end_of_ban(max(banned_until, now + ban))
     elseif action == UNBAN then
       lift_ban()
     else

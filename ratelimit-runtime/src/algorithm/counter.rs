@@ -59,12 +59,17 @@ impl Counter {
     }
 
     /// Moves what is used to the window or end of `op`. Holds lapse by the old one, so they end.
+    ///
+    /// An amendment has the terms of its charge, which may be out of date. A pause, an unban and a
+    /// reset have the declared ones, which may not be the client's. So none of those moves anything.
     fn retime(&mut self, op: &Op, now: Moment) {
+        if !op.action.is_judged() {
+            return;
+        }
         let held = self.held(op, now);
         let has_moved = match &mut self.usage {
             Usage::Bucket(bucket) => bucket.retime(&op.terms, held, now),
-            // An amendment has the terms of its charge, which may be out of date.
-            Usage::Log(log) => op.action.is_judged() && log.retime(&op.terms, now),
+            Usage::Log(log) => log.retime(&op.terms, now),
         };
         if let (Some(details), true) = (&mut self.details, has_moved) {
             details.holds = Log::default();
@@ -92,8 +97,8 @@ impl Counter {
                 self.end_hold(&op.terms, receipt, now);
             }
             Action::Forgive(receipt) => self.forgive(op, receipt, now),
-            Action::Pause(length) => self.ban_until(now + length),
-            Action::Unban => self.lift_ban(&op.terms, now),
+            Action::Pause(length) => self.pause(length, now),
+            Action::Unban => self.lift_ban(now),
             Action::Reset => self.reset(op, now),
             // Counters in this process have nothing to gain from a prefetch.
             Action::Renew(_) | Action::PeekPrefetched => return reading,
@@ -111,7 +116,6 @@ impl Counter {
     /// Follows an amendment whose receipt is from another store's copy of this counter.
     pub(crate) fn apply_without_receipt(&mut self, op: &Op, now: Moment) {
         let op = &Op { terms: op.terms.at(now), ..*op };
-        self.retime(op, now);
         if let Action::Forgive(_) = op.action {
             return self.forgive(op, Receipt { charged: now, expiry: now + Micros::MAX }, now);
         }
@@ -181,7 +185,7 @@ impl Counter {
         let expiry = match &mut self.usage {
             _ if terms.cost == Units::ZERO => return Receipt::default(),
             Usage::Log(log) => log.add(now + terms.window, terms, now),
-            Usage::Bucket(bucket) => bucket.charge(terms, held, now),
+            Usage::Bucket(bucket) => bucket.charge(terms, op.action.is_judged(), held, now),
         };
         let receipt = Receipt { charged: now, expiry };
         if terms.hold {
@@ -234,15 +238,23 @@ impl Counter {
         }
     }
 
-    fn lift_ban(&mut self, terms: &Terms, now: Moment) {
+    /// The quiet time that ends a history of bans does not run meanwhile.
+    fn pause(&mut self, length: Micros, now: Moment) {
+        let added = length - self.banned(now);
+        let details = self.details.get_or_insert_default();
+        details.banned_until = details.banned_until.max(now + length);
+        if details.history.bans(now) > 0 {
+            details.history.forgotten_at += added;
+        }
+    }
+
+    fn lift_ban(&mut self, now: Moment) {
         let Some(details) = self.details.as_mut().filter(|details| details.banned_until > now)
         else {
             return;
         };
+        details.history.forgotten_at -= details.banned_until.since(now);
         details.banned_until = Moment::default();
-        if terms.ban.grows() {
-            details.history.forgotten_at = now + terms.ban.quiet_time(terms.window);
-        }
     }
 
     /// A ban that began in spite of a hold did not depend on it.
@@ -256,7 +268,7 @@ impl Counter {
             if terms.ban.grows() {
                 details.history.bans = earlier;
             }
-            self.lift_ban(terms, now);
+            self.lift_ban(now);
         }
     }
 

@@ -129,6 +129,19 @@ impl Fallback {
         }
     }
 
+    /// Follows a pause, an unban or a reset. Its terms may not be the client's, so the counter must
+    /// not catch up under them.
+    pub(super) fn operate(&self, op: &Op) {
+        let mut shard = self.last_seen.lock(self.last_seen.shard_of(op.key.id));
+        let now = self.now();
+        if op.action == Action::Reset {
+            shard.remove(op.key.id, now);
+        } else if op.action == Action::Unban {
+            shard.change(op.key.id, now, |row| row.value.banned_until = Moment::default());
+        }
+        self.counters.run(&[*op]);
+    }
+
     pub(super) fn run(&self, ops: &[Op]) -> Readings {
         for op in ops {
             // Held until the counter has caught up, so that a parallel check cannot get ahead.

@@ -57,7 +57,7 @@ impl ResilientStore {
     pub(crate) async fn operate(&self, op: Op) -> Result<(), Fault> {
         self.send_exact(&[op]).await?;
         if let Kind::Shared(shared) = &self.kind {
-            shared.fallback.run(&[op]);
+            shared.fallback.operate(&op);
             shared.refusals.forget(&op.key);
         }
         self.refunds.send(&op.key);

@@ -77,6 +77,13 @@ impl Model {
         assert_eq!(held, Units(self.held(now)));
     }
 
+    /// Checks a peek that was not given the client's quota. It has `terms`, and tells what is used.
+    pub(super) fn judge_without_quota(&self, terms: &Terms, now: Moment, reading: &Reading) {
+        let has_room = terms.capacity > Units::ZERO && reading.used + terms.cost <= terms.capacity;
+        assert_eq!(reading.verdict == Verdict::Fits, has_room && self.banned_until <= now);
+        assert_eq!(reading.banned, self.banned_until.since(now));
+    }
+
     /// Checks the verdict on a charge or peek, which has not been taken yet.
     pub(super) fn judge(&mut self, action: Action, terms: &Terms, now: Moment, reading: &Reading) {
         let fits =
@@ -106,7 +113,7 @@ impl Model {
                     && self.debt(terms, now) > 0
                     && self.rate != terms.count.0
                 {
-                    retried.charge(&Terms { cost: Units::ZERO, ..*terms }, now);
+                    retried.charge(action, &Terms { cost: Units::ZERO, ..*terms }, now);
                 }
                 if action != Action::Peek {
                     *self = retried.clone();
@@ -127,13 +134,17 @@ impl Model {
     }
 
     /// Takes the cost, and gives the expiry that the receipt must have.
-    pub(super) fn charge(&mut self, terms: &Terms, now: Moment) -> Moment {
+    pub(super) fn charge(&mut self, action: Action, terms: &Terms, now: Moment) -> Moment {
         let window = u128::from(terms.window.0);
         if terms.algorithm == Algorithm::TokenBucket {
             let debt = self.debt(terms, now);
             let room = u128::from(Units::MAX.0) - debt.div_ceil(window);
             self.debt = debt + u128::from(terms.cost.0).min(room) * window;
-            (self.at, self.rate) = (self.at.max(now), terms.count.0);
+            self.at = self.at.max(now);
+            // A settlement's count may be out of date.
+            if action != Action::Force || debt == 0 {
+                self.rate = terms.count.0;
+            }
             return self.full(terms);
         }
         let latest =
@@ -232,10 +243,15 @@ impl Model {
             Action::Keep(receipt) => {
                 self.end_hold(terms, receipt, now);
             }
-            Action::Pause(length) => self.banned_until = self.banned_until.max(now + length),
-            Action::Unban if self.banned_until > now => {
+            Action::Pause(length) => {
+                if self.bans_forgotten > now {
+                    self.bans_forgotten += length - self.banned_until.since(now);
+                }
+                self.banned_until = self.banned_until.max(now + length);
+            }
+            Action::Unban => {
+                self.bans_forgotten -= self.banned_until.since(now);
                 self.banned_until = Moment::default();
-                self.bans_forgotten = now + quiet_time(terms);
             }
             Action::Reset => {
                 self.drop_old_refunds(now);

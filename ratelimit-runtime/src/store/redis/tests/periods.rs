@@ -141,6 +141,22 @@ fn a_window_that_changes_applies_at_once_and_returns_nothing() {
     }
 }
 
+#[test]
+fn an_amendment_under_an_outdated_quota_refills_no_bucket() {
+    let mut twins = Twins::start();
+    let period = Period::Variable { declared: Micros::SECOND };
+    for (number, amendment) in [Action::Refund, Action::Keep, |_| Action::Force].iter().enumerate()
+    {
+        let per = |window| charge(&number.to_string(), Algorithm::TokenBucket, window, period);
+        let receipt = twins.one(per(Micros::SECOND), START).taken;
+        let now = START + Micros::SECOND;
+        twins.one(per(HOUR).costing(Units(10)), now);
+        twins.one(per(Micros::SECOND).doing(amendment(receipt)), now);
+        let used = twins.one(per(HOUR).doing(Action::Peek), now + MINUTE).used;
+        assert_eq!(used, Units([10, 10, 11][number]));
+    }
+}
+
 /// The end of a period, found by watching the zone's clock in steps of a quarter of an hour.
 fn naive_end(unit: Unit, zone: &str, now: Moment) -> Moment {
     const STEP: u64 = 900 * SECOND;

@@ -6,7 +6,9 @@ use smallvec::smallvec;
 use super::model::Model;
 use super::twins::Twins;
 use super::{START, key};
-use crate::algorithm::{Action, Algorithm, Ban, Op, Ops, Readings, Receipt, Terms, Verdict};
+use crate::algorithm::{
+    Action, Algorithm, Ban, Op, Ops, Period, Readings, Receipt, Terms, Verdict,
+};
 use crate::quantity::{Micros, Moment, Units};
 
 const COUNTS: [u64; 10] = [1, 2, 5, 7, 100, 128, 129, 70_000, 1_000_000_000, Units::MAX_COUNT.0];
@@ -28,11 +30,15 @@ impl History {
         let mut rng = Rng::with_seed(seed);
         let window = Micros(rng.choice(WINDOWS).unwrap());
         let client = |client| {
-            let steps = [window.0 / 8, window.0 / 2, window.0].map(Micros);
+            let steps = [window.0 / 8, window.0 / 4, window.0 / rng.u64(1..3)].map(Micros);
             let ban = super::ban(if rng.u8(..3) == 0 { &steps[rng.usize(..3)..] } else { &[] });
             let hold = rng.u8(..3) == 0;
             let mut terms = Terms { algorithm, ban, hold, ..Terms::sliding(Units::ONE, window) };
             change_count(&mut terms, &mut rng);
+            // Every other client has its window from a quota.
+            if client % 2 == 1 {
+                terms.period = Period::Variable { declared: Micros(rng.choice(WINDOWS).unwrap()) };
+            }
             (
                 Op { key: key(&format!("{seed}/{client}")), terms, action: Action::Charge },
                 Model::default(),
@@ -97,6 +103,15 @@ impl History {
             163..170 if alone => Action::Reset,
             _ => Action::Charge,
         };
+        // An operator does not know the client's quota.
+        let knows_the_quota = match op.action {
+            Action::Pause(_) | Action::Unban | Action::Reset => false,
+            Action::Peek => self.rng.bool(),
+            _ => true,
+        };
+        if let (Period::Variable { declared }, false) = (op.terms.period, knows_the_quota) {
+            op.terms.window = declared;
+        }
         (vec![client], smallvec![op])
     }
 
@@ -104,7 +119,13 @@ impl History {
         let now = self.now;
         let refused = check.iter().zip(readings).any(|(op, reading)| op.is_blocked_by(reading));
         for ((&client, op), reading) in clients.iter().zip(check).zip(readings) {
-            let (model, terms) = (&mut self.clients[client].1, &op.terms);
+            let (usual, model) = &mut self.clients[client];
+            let terms = &Terms { window: usual.terms.window, ..op.terms };
+            if op.action == Action::Peek && *terms != op.terms {
+                model.judge_without_quota(&op.terms, now, reading);
+                model.assert_used(terms, now, reading.used);
+                continue;
+            }
             match op.action {
                 Action::Charge | Action::Peek => model.judge(op.action, terms, now, reading),
                 action => model.amend(action, terms, now),
@@ -115,7 +136,7 @@ impl History {
             let admitted =
                 op.action == Action::Charge && !refused && reading.verdict == Verdict::Fits;
             if (admitted || op.action == Action::Force) && terms.cost > Units::ZERO {
-                let expiry = model.charge(terms, now);
+                let expiry = model.charge(op.action, terms, now);
                 assert_eq!(reading.receipt(), Some(Receipt { charged: now, expiry }));
                 if terms.hold {
                     model.hold(terms, reading.taken, now);
@@ -248,7 +269,7 @@ fn a_clock_that_steps_back_grants_nothing_extra() {
             if reading.verdict == Verdict::Fits {
                 latest = latest.max(history.now);
                 model.judge(Action::Charge, &op.terms, latest, &reading);
-                model.charge(&op.terms, history.now);
+                model.charge(op.action, &op.terms, history.now);
                 admitted += 1;
             }
         }
