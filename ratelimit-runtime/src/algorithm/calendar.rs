@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Timestamp, ToSpan};
 use ratelimit_syntax::Unit;
 
@@ -55,7 +55,9 @@ impl Calendar {
     }
 
     fn look_up(&self, second: u64) -> Option<u64> {
-        let zone = self.zone.get_or_init(|| TimeZone::get(self.zone_name).unwrap_or(TimeZone::UTC));
+        // The host's own database may lack the name, or differ between instances.
+        let bundled = || TimeZoneDatabase::bundled().get(self.zone_name);
+        let zone = self.zone.get_or_init(|| bundled().expect("the name is from this database"));
         let local = zone.to_datetime(Timestamp::from_second(second.try_into().ok()?).ok()?);
         let last_day = match self.unit {
             // Counted from now, since the hour on the clock can come twice.
