@@ -98,6 +98,18 @@ fn the_environment_gives_the_same() {
         ("RATELIMIT_LIMITS_API_PLANS", "pro=5000, team=Unlimited"),
         ("RATELIMIT_LIMITS_API_PLANS_PRO_ANNUAL", "2000"),
         ("ratelimit_limits_sign_up_count", "20"),
+        // Kubernetes sets these for the Services `ratelimit-redis` and `ratelimit`.
+        ("RATELIMIT_REDIS_SERVICE_HOST", "10.96.0.7"),
+        ("RATELIMIT_REDIS_SERVICE_PORT", "6379"),
+        ("RATELIMIT_REDIS_SERVICE_PORT_TCP_REDIS", "6379"),
+        ("RATELIMIT_REDIS_PORT", "tcp://10.96.0.7:6379"),
+        ("RATELIMIT_REDIS_PORT_6379_TCP", "tcp://10.96.0.7:6379"),
+        ("RATELIMIT_REDIS_PORT_6379_TCP_PROTO", "tcp"),
+        ("RATELIMIT_REDIS_PORT_6379_TCP_PORT", "6379"),
+        ("RATELIMIT_REDIS_PORT_6379_TCP_ADDR", "10.96.0.7"),
+        ("RATELIMIT_SERVICE_HOST", "fd00::8"),
+        ("RATELIMIT_PORT", "udp://[fd00::8]:8125"),
+        ("RATELIMIT_PORT_9_SCTP_ADDR", "fd00::8"),
     ];
     assert_eq!(from_variables(&variables), CONFIGURED);
 }
@@ -185,6 +197,7 @@ fn a_mistake_in_the_environment_is_named_with_its_remedy() {
     for (name, value, phrase) in [
         ("RATELIMIT_STORE", " ", "`RATELIMIT_STORE` is missing"),
         ("RATELIMIT_SCAL", "2", "`RATELIMIT_SCAL`; did you mean `RATELIMIT_SCALE`?"),
+        ("RATELIMIT_REDIS_PORT", "6379", "unknown setting `RATELIMIT_REDIS_PORT`"),
         ("RATELIMIT_API_COUNT", "2", "did you mean `RATELIMIT_LIMITS_API_COUNT`?"),
         ("RATELIMIT_LIMITS_API_CUONT", "2", "did you mean `RATELIMIT_LIMITS_API_COUNT`?"),
         ("RATELIMIT_LIMITS_APII_COUNT", "2", r#"did you mean "api"?"#),

@@ -24,13 +24,38 @@ pub(super) fn read(
             return Err(Error::invalid(format!("the setting `{name}` is not UTF-8")));
         };
         let setting = Setting { name, value: value.into() };
-        match key.strip_prefix("limits_") {
-            Some(key) => set_limit(&mut written.limits, key, &setting)?,
-            None if settings::names().contains(&key) => written.add(key, setting)?,
-            None => return Err(unknown(key, &setting)),
+        let is_about_a_service = is_about_a_service(key, &setting);
+        let read = match key.strip_prefix("limits_") {
+            Some(key) => set_limit(&mut written.limits, key, &setting),
+            None if settings::names().contains(&key) => written.add(key, setting),
+            None => Err(unknown(key, &setting)),
+        };
+        if !is_about_a_service {
+            read?;
         }
     }
     Ok(written)
+}
+
+/// Whether Kubernetes may have set the variable, for a Service whose name begins with `ratelimit`.
+fn is_about_a_service(key: &str, setting: &Setting) -> bool {
+    let is_protocol = |word: &str| matches!(word, "tcp" | "udp" | "sctp");
+    let value = setting.value.as_str().unwrap_or_default();
+    let words: Vec<&str> = key.split('_').collect();
+    match words[..] {
+        [.., "service", "host"] => true,
+        [.., "port", number, protocol]
+        | [.., "port", number, protocol, "proto" | "port" | "addr"]
+            if number.parse::<u16>().is_ok() && is_protocol(protocol) =>
+        {
+            true
+        }
+        [.., "port"] if value.split_once("://").is_some_and(|(scheme, _)| is_protocol(scheme)) => {
+            true
+        }
+        // A port's name may follow.
+        _ => words.windows(2).any(|pair| pair == ["service", "port"]),
+    }
 }
 
 /// `key` is the limit's name and a field, or its name, `plans` and a plan.
