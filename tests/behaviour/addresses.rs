@@ -109,6 +109,29 @@ async fn an_undeclared_proxy_is_a_500_that_names_the_call_to_add() {
 }
 
 #[tokio::test]
+async fn the_500_on_a_host_with_its_own_header_names_that_header_for_that_host_only() {
+    let (logs, app) = (Logs::capture(), app(|builder| builder));
+    for (header, host) in [("fly-client-ip", "on Fly"), ("cf-connecting-ip", "behind Cloudflare")] {
+        let call = forwarded(&app, "x-forwarded-for", &["203.0.113.7, 66.241.124.1"]);
+        assert_eq!(call.header(header, "203.0.113.7").status().await, 500);
+        let advice =
+            format!("`.trusted_hops(1).client_ip_header(\"{header}\")` if the app runs {host}");
+        assert_eq!(logs.count(&advice), 1, "{}", logs.text());
+    }
+}
+
+#[tokio::test]
+async fn a_blocked_peer_gains_nothing_by_a_forwarding_header() {
+    #[rate_limit(9, per = "1m", key = "global")]
+    async fn anyone() {}
+    App::on_both_stores(Router::new().route("/", get(anyone)), async |app| {
+        app.limiter.block(ratelimit_runtime::Block::range("10.0.0.1")).await.unwrap();
+        assert_eq!(forwarded(&app, "x-forwarded-for", &["1.1.1.1"]).status().await, 403);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn no_proxy_need_be_declared_if_there_is_none_or_no_address_counts() {
     #[rate_limit(1, per = "1m", key = "global")]
     async fn everyone() {}
@@ -173,7 +196,7 @@ async fn the_recipes_find_the_client_behind_each_host() {
     let (appended, cloudflare) = ("1.1.1.1, 203.0.113.7", "1.1.1.1, 203.0.113.7, 162.158.0.1");
     for (app, peer, forwarded_for, own_header) in [
         (recipe!(.trusted_proxies(["127.0.0.1", "::1"])), Some("::1"), appended, "x-none"),
-        (recipe!(.trusted_proxies(["172.16.0.0/12"])), Some("172.18.0.2"), appended, "x-none"),
+        (recipe!(.trusted_proxies(["172.30.0.10"])), Some("172.30.0.10"), appended, "x-none"),
         (recipe!(.trusted_proxies(["10.244.0.0/16"])), Some("10.244.3.4"), "203.0.113.7", "x-none"),
         (
             recipe!(.trusted_proxies(["10.0.0.0/24", "10.0.1.0/24"])),
@@ -199,6 +222,12 @@ async fn the_recipes_find_the_client_behind_each_host() {
         let call = call.header("x-forwarded-for", forwarded_for).header(own_header, "203.0.113.7");
         assert_counted_as(&app, call, "203.0.113.7").await;
     }
+
+    // A client that Docker relays from the gateway cannot pick its address.
+    let docker = recipe!(.trusted_proxies(["172.30.0.10"]));
+    let relayed =
+        docker.get("/").from("172.30.0.10").header("x-forwarded-for", "1.1.1.1, 172.30.0.1");
+    assert_counted_as(&docker, relayed, "172.30.0.1").await;
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use axum::http::{HeaderName, HeaderValue};
 
 use super::forwarded::{self, Hop};
 use super::lists::Ranges;
-use super::peer::{PeerSource, forwarding_header, peer, undeclared_proxy};
+use super::peer::{PeerSource, has_forwarding_header, peer, undeclared_proxy};
 use crate::error::Error;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -134,6 +134,12 @@ impl Addresses {
         }
     }
 
+    /// The other end of the connection, whatever the headers say.
+    pub(super) fn peer(&self, parts: &Parts) -> Option<IpAddr> {
+        let Hop::Address(address) = peer(parts, self.peer_source.as_ref())? else { return None };
+        Some(address)
+    }
+
     /// The first hop that is not a trusted proxy, and how many hops away it is.
     fn follow(&self, peer: Hop, entries: impl Iterator<Item = Hop>) -> (Hop, usize) {
         let mut reached = (peer, 0);
@@ -149,7 +155,7 @@ impl Addresses {
     /// Looks for signs that a peer which is not trusted is a proxy all the same.
     fn check_direct_peer(&self, peer: Hop, parts: &Parts) -> Result<(), &'static str> {
         let Hop::Address(address) = peer else { return Ok(()) };
-        if matches!(self.trust, Trust::Hops(0)) || forwarding_header(&parts.headers).is_none() {
+        if matches!(self.trust, Trust::Hops(0)) || !has_forwarding_header(&parts.headers) {
             return Ok(());
         }
         if let (Trust::Unset, Some(fix)) = (&self.trust, undeclared_proxy(address, &parts.headers))

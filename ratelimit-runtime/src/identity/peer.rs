@@ -1,7 +1,7 @@
 //! The other end of a request's connection.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use axum::extract::ConnectInfo;
 use axum::extract::connect_info::MockConnectInfo;
@@ -48,9 +48,17 @@ pub(super) fn peer(parts: &Parts, source: Option<&PeerSource>) -> Option<Hop> {
     None
 }
 
-/// The one that is read by default comes first.
-const FORWARDING_HEADERS: [&str; 5] =
-    ["x-forwarded-for", "forwarded", "x-real-ip", "cf-connecting-ip", "fly-client-ip"];
+/// Headers that any proxy may write, and then those of one host each. The default comes first.
+const FORWARDING_HEADERS: [(&str, Option<&str>); 5] = [
+    ("x-forwarded-for", None),
+    ("forwarded", None),
+    ("x-real-ip", None),
+    (
+        "cf-connecting-ip",
+        Some("behind Cloudflare, with nothing but your own zone reaching the app"),
+    ),
+    ("fly-client-ip", Some("on Fly")),
+];
 /// Loopback, private, carrier-grade NAT and link-local addresses.
 const INTERNAL_RANGES: [&str; 9] = [
     "127.0.0.0/8",
@@ -67,28 +75,38 @@ const INTERNAL_RANGES: [&str; 9] = [
 /// The setting to add, if the peer is plainly a proxy. It names a range, since the peer's own
 /// address may change, and must stay out of the log if it is a client's after all.
 pub(super) fn undeclared_proxy(peer: IpAddr, headers: &HeaderMap) -> Option<&'static str> {
-    static FIXES: LazyLock<Vec<(IpNet, [String; 5])>> = LazyLock::new(|| {
+    type Fixes = [OnceLock<String>; 1 << FORWARDING_HEADERS.len()];
+    static FIXES: LazyLock<Vec<(IpNet, Fixes)>> = LazyLock::new(|| {
         let ranges = INTERNAL_RANGES.iter().filter_map(|range| range.parse().ok());
-        ranges.map(|range| (range, FORWARDING_HEADERS.map(|header| fix(range, header)))).collect()
+        ranges.map(|range| (range, Fixes::default())).collect()
     });
-    let header = forwarding_header(headers)?;
-    FIXES.iter().find(|(range, _)| range.contains(&peer)).map(|(_, fixes)| &*fixes[header])
+    let (range, fixes) = FIXES.iter().find(|(range, _)| range.contains(&peer))?;
+    let is_sent = FORWARDING_HEADERS.map(|(name, _)| headers.contains_key(name));
+    let combination = is_sent.iter().fold(0, |bits, &is_sent| bits << 1 | usize::from(is_sent));
+    Some(fixes[combination].get_or_init(|| fix(*range, headers)))
 }
 
-/// The number of the first forwarding header that the request has.
-pub(super) fn forwarding_header(headers: &HeaderMap) -> Option<usize> {
-    let number = |name: &str| FORWARDING_HEADERS.iter().position(|known| *known == name);
-    headers.keys().filter_map(|name| number(name.as_str())).min()
+pub(super) fn has_forwarding_header(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| FORWARDING_HEADERS.iter().any(|(known, _)| name.as_str() == *known))
 }
 
-fn fix(range: IpNet, header: &str) -> String {
-    let mut call = format!(".trusted_proxies([\"{range}\"])");
-    if header != FORWARDING_HEADERS[0] {
-        call = format!("{call}.client_ip_header(\"{header}\")");
-    }
+/// Any client can send a host's own header, so the advice for it says where alone it holds.
+fn fix(range: IpNet, headers: &HeaderMap) -> String {
+    let sent = || FORWARDING_HEADERS.into_iter().filter(|(name, _)| headers.contains_key(*name));
+    let for_host = |(header, host): (&str, Option<&str>)| {
+        let call = format!(".trusted_hops(1).client_ip_header(\"{header}\")");
+        Some(format!("add `{call}` if the app runs {}, and only there; otherwise ", host?))
+    };
+    let for_hosts: String = sent().filter_map(for_host).collect();
+    let header = match sent().find(|(_, host)| host.is_none()) {
+        None | Some(("x-forwarded-for", _)) => String::new(),
+        Some((header, _)) => format!(".client_ip_header(\"{header}\")"),
+    };
     format!(
-        "a peer in {range} sent `{header}`, so the app is behind a proxy, whose clients would all \
-         share one budget; add `{call}` to the limiter's builder, with a narrower range if you \
-         can, or `.trusted_hops(0)` if there is no proxy"
+        "a peer in {range} sent a forwarding header, so the app is behind a proxy, whose clients \
+         would all share one budget; on the limiter's builder, {for_hosts}add \
+         `.trusted_proxies([\"{range}\"]){header}`, narrowed to the proxy's own address if you can \
+         (on Docker you must, since the network's gateway relays clients), or `.trusted_hops(0)` \
+         if there is no proxy"
     )
 }

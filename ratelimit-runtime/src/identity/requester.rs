@@ -101,7 +101,11 @@ impl<'a> Requester<'a> {
     pub(crate) fn check_against(&mut self, blocked: &List) -> Result<(), Unidentified> {
         // A block must not take down an app that has had no need of addresses so far.
         let address = match (blocked.ranges.is_empty(), self.parts()) {
-            (false, Some(_)) => self.address().inspect_err(Unidentified::log).ok(),
+            // Nor may a blocked peer get through by sending a forwarding header.
+            (false, Some(_)) => {
+                let client = self.address().inspect_err(Unidentified::log).ok();
+                client.or_else(|| self.identities.addresses.peer(self.parts()?))
+            }
             _ => None,
         };
         let mut callers = [None, None];
