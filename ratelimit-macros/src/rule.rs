@@ -89,8 +89,8 @@ impl Rule {
 
     /// Whether anything but a request needs to know of it, such as the checks at start-up.
     pub(crate) fn is_registered(&self) -> bool {
-        let extends_a_key = self.key_by.is_some() && matches!(self.budget, Budget::Shared(_));
-        extends_a_key || self.quota.is_some() || matches!(self.cost, Some((Number::Literal(_), _)))
+        let is_shared = matches!(self.budget, Budget::Shared(_));
+        is_shared || self.quota.is_some() || matches!(self.cost, Some((Number::Literal(_), _)))
     }
 
     /// The `key_by` expression without white space, which compilers print differently.

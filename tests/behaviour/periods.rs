@@ -212,3 +212,36 @@ async fn usage_lists_the_callers_limits_and_guesses_nothing() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn usage_leaves_out_a_shared_limit_that_handlers_extend_with_a_key_by() {
+    static MODELS: Limit = limit!(1, per = "1h", key = "user", name = "usage.models");
+    #[rate_limit(use = MODELS, key_by = model)]
+    async fn complete(model: String) {}
+    App::on_both_stores(Router::new().route("/", axum::routing::post(complete)), async |app| {
+        let ann = Caller::new("ann");
+        let listed = async || {
+            let usage = app.limiter.usage(&ann).await.unwrap();
+            usage.iter().find(|row| row.name == "usage.models").map(|row| row.used)
+        };
+        assert_eq!(app.get("/").with(ann.clone()).json("large").times().await, [200, 429]);
+        assert_eq!(listed().await, None);
+        assert!(app.limiter.check(&MODELS, &ann).await.is_allowed());
+        assert_eq!(listed().await, Some(Some(1)));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_peek_at_a_shadow_limit_that_is_over_allows_as_a_check_does() {
+    static TRIAL: Limit = limit!(2, per = "1h", shadow);
+    App::on_both_stores(Router::new(), async |App { limiter, .. }| {
+        for _ in 0..3 {
+            assert!(limiter.check(&TRIAL, ()).await.is_allowed());
+        }
+        let peek = limiter.peek(&TRIAL, ()).await.unwrap();
+        assert_eq!((peek.is_allowed(), peek.retry_after()), (true, None));
+        assert_eq!((peek.limit(), peek.used(), peek.remaining()), (Some(2), Some(2), 0));
+    })
+    .await;
+}

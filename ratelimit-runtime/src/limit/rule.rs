@@ -5,7 +5,7 @@ use axum::http::request::Parts;
 use super::Limit;
 use crate::quantity::Units;
 
-/// A handler's rules, registered if one has a `quota`, a literal `cost`, or a `key_by` beside `use`.
+/// A handler's rules, registered if one has a `quota`, a literal `cost` or a `use`.
 #[derive(Debug)]
 pub struct Rules(pub &'static [Rule]);
 

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 
 use super::{Decision, LimitRef, RateLimiter};
-use crate::algorithm::{Action, Verdict};
+use crate::algorithm::Action;
 use crate::engine::{Ask, Denial, LimitStatus};
 use crate::error::Error;
 use crate::identity::ToKey;
@@ -15,7 +15,8 @@ use crate::limit::Quota;
 
 impl RateLimiter {
     /// Tells what [`check`](Self::check) would, and spends nothing. A [`Caller`](crate::Caller) is
-    /// measured against its plan. Await it as it is, or set a quota first.
+    /// measured against its plan. Await it as it is, or set a quota first. A shadow limit allows
+    /// everything, and its figures tell what it has counted.
     ///
     /// It gives an error if there is no such limit, no client can have that name, or the store cannot be reached.
     pub fn peek<'a>(&self, limit: impl Into<LimitRef<'a>>, key: impl ToKey) -> Peek<'_> {
@@ -32,7 +33,7 @@ impl RateLimiter {
         let reading = engine.store.peek(&[claim.op.doing(Action::Peek)]).await?[0];
         // Also for a shadow: whoever peeks at a limit on trial wants to see what it has counted.
         let status = LimitStatus::new(claim.limit, &claim.op.terms, &reading);
-        let denial = (reading.verdict != Verdict::Fits).then(|| Denial::Limited([status].into()));
+        let denial = claim.op.is_blocked_by(&reading).then(|| Denial::Limited([status].into()));
         Ok(Decision { status: Some(status), denial, open: None })
     }
 }

@@ -39,6 +39,7 @@ impl RateLimiter {
     /// `tenant` and `api_key` alone. It takes one round trip, and spends nothing.
     ///
     /// The list is fit to show to the caller, so it leaves out limits that are off or in shadow. It
+    /// also leaves out those that count the caller together with a `key_by`. It
     /// cannot know of a quota that only direct calls give; [`peek`](Self::peek) takes one.
     ///
     /// ```standalone_crate
@@ -65,7 +66,7 @@ impl RateLimiter {
         let peeks: Vec<Op> = lookups.iter().filter_map(|lookup| lookup.peek).collect();
         let replies = peeks.chunks(PEEKS_IN_A_CALL).map(|peeks| engine.store.peek(peeks));
         let mut readings = try_join_all(replies).await?.into_iter().flatten();
-        Ok(lookups.iter().map(|lookup| lookup.usage(&mut readings)).collect())
+        Ok(lookups.iter().filter_map(|lookup| lookup.usage(&mut readings)).collect())
     }
 }
 
@@ -74,6 +75,9 @@ struct Query {
     /// `None` if the caller's plan is unlimited.
     peek: Option<Op>,
     has_quota: bool,
+    /// Every handler that uses the limit adds a `key_by`, so only a layer or a direct call can count
+    /// the caller alone.
+    is_always_extended: bool,
 }
 
 impl Query {
@@ -105,13 +109,15 @@ impl Query {
         } else {
             engine.claim(&ask).map(|claim| claim.op.doing(Action::Peek))
         };
-        Some(Self { limit, peek, has_quota })
+        let mut rules = registry::rules_of(limit).peekable();
+        let is_always_extended = rules.peek().is_some() && rules.all(|rule| rule.key_by.is_some());
+        Some(Self { limit, peek, has_quota, is_always_extended })
     }
 
-    /// Takes the reading of its peek, if it has one.
-    fn usage(&self, readings: &mut impl Iterator<Item = Reading>) -> Usage {
+    /// Takes the reading of its peek, if it has one. `None` if nothing counts the caller alone.
+    fn usage(&self, readings: &mut impl Iterator<Item = Reading>) -> Option<Usage> {
         let mut usage = Usage { name: self.limit.name(), ..Usage::default() };
-        let Some(peek) = &self.peek else { return usage };
+        let Some(peek) = &self.peek else { return (!self.is_always_extended).then_some(usage) };
         let status =
             LimitStatus::new(self.limit, &peek.terms, &readings.next().unwrap_or_default());
         usage.used = Some(status.used.get());
@@ -120,6 +126,6 @@ impl Query {
             usage.remaining = Some(status.remaining.get());
             usage.reset_after = Some(status.reset.seconds_rounded_up());
         }
-        usage
+        (!self.is_always_extended || usage.used > Some(0)).then_some(usage)
     }
 }
