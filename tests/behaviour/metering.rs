@@ -16,6 +16,8 @@ async fn a_cost_that_can_never_fit_spends_nothing_and_promises_no_retry() {
         for cost in [11, -1, u64::MAX.into(), i128::MAX] {
             let refusal = app.get(&format!("/{cost}")).send().await;
             assert_eq!((refusal.standing(), refusal.retry_after()), ((429, 10, 10), None));
+            let detail = "The request's cost is more than the limit can ever allow";
+            assert_eq!(refusal.json()["detail"], detail);
         }
         for (path, standing) in [("/0", (200, 10, 10)), ("/10", (200, 10, 0)), ("/0", (200, 10, 0))]
         {

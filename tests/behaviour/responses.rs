@@ -302,3 +302,16 @@ async fn an_ietf_quota_is_never_below_what_remains() {
     assert_eq!(answer.header("ratelimit-policy"), Some(r#""default";q=5;w=10"#));
     assert_eq!(answer.header("ratelimit"), Some(r#""default";r=4;t=2"#));
 }
+
+#[tokio::test]
+async fn a_plan_of_zero_is_told_so_in_either_body() {
+    #[rate_limit(5, per = "1m", plans(unpaid = 0))]
+    async fn paid() {}
+    for builder in [RateLimiter::in_memory(), RateLimiter::in_memory().problem_details()] {
+        let app = App::new(builder, Router::new().route("/", get(paid)));
+        let answer =
+            app.get("/").with(ratelimit_runtime::Caller::new(1).plan("unpaid")).send().await;
+        assert_eq!((answer.status, answer.retry_after()), (429, None));
+        assert_eq!(answer.json()["detail"], "The client's plan or quota allows no requests");
+    }
+}

@@ -128,7 +128,14 @@ impl<'a> Refusal<'a> {
             Denial::Limited(statuses) => (StatusCode::TOO_MANY_REQUESTS, &statuses[..]),
             Denial::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, &[][..]),
         };
-        Self { statuses, wait: denial.wait(), ..Self::plain(status, request) }
+        let mut refusal = Self { statuses, wait: denial.wait(), ..Self::plain(status, request) };
+        if refusal.wait.is_none() {
+            refusal.detail = match refusal.limit() {
+                0 => "The client's plan or quota allows no requests".into(),
+                _ => "The request's cost is more than the limit can ever allow".into(),
+            };
+        }
+        refusal
     }
 
     pub(super) fn of(reason: &'a Reason, request: &'a Parts, key_header: &KeyHeader) -> Self {

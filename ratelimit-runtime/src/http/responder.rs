@@ -81,9 +81,10 @@ impl Responder {
 }
 
 fn plain(refusal: &Refusal) -> Response {
-    let body = match refusal.statuses {
-        [] => json!({ "detail": refusal.detail }).to_string().into(),
-        _ => r#"{"detail":"Too Many Requests"}"#.into(),
+    let body = match refusal.detail() {
+        // Spares a flood the encoding.
+        "Too Many Requests" => r#"{"detail":"Too Many Requests"}"#.into(),
+        detail => json!({ "detail": detail }).to_string().into(),
     };
     with_type("application/json", body)
 }
@@ -101,7 +102,8 @@ fn problem(refusal: &Refusal) -> Response {
         policies.dedup();
         body["type"] = format!("{PROBLEM_TYPES}#{kind}").into();
         body["violated-policies"] = policies.into();
-    } else {
+    }
+    if kind.is_none() || refusal.wait.is_none() {
         body["detail"] = refusal.detail().into();
     }
     with_type("application/problem+json", body.to_string().into())
