@@ -95,3 +95,23 @@ async fn only_the_listed_responses_keep_their_charge() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn settling_a_limit_that_was_not_met_is_logged_and_a_skipped_one_is_not() {
+    static ELSEWHERE: Limit = limit!(9, per = "1h", name = "settled.elsewhere");
+    static DIRECT: Limit = limit!(9, per = "1h");
+    #[rate_limit(9, per = "1h", cost = 5, name = "settled.skipped", skip_if = |_| true)]
+    async fn metered(Path(name): Path<String>, charge: Charge) {
+        charge.of(&name).settle(1).await;
+    }
+    let logs = crate::support::logs::Logs::capture();
+    let app = App::in_memory(Router::new().route("/{name}", get(metered)));
+    for (path, lines) in [("/settled.skipped", 0), ("/settled.elsewhere", 1)] {
+        assert_eq!((app.get(path).status().await, logs.count("`charge.of`")), (200, lines));
+    }
+    let decision = app.limiter.check(&DIRECT, ()).estimate(5).await;
+    for (limit, lines) in [(DIRECT, 0), (ELSEWHERE, 1)] {
+        decision.settle_one(&limit, 1).await;
+        assert_eq!(logs.count("`settle_one`"), lines);
+    }
+}

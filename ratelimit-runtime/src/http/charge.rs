@@ -9,7 +9,6 @@ use axum::response::Response;
 
 use super::Tracker;
 use super::state::RequestState;
-use crate::limit::Limit;
 use crate::observe;
 use crate::quantity::Units;
 
@@ -34,8 +33,8 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// The part of the charge that went to one limit, given by its `name` or its `headers`. A name
-    /// that no limit in the program has is logged as a mistake.
+    /// The part of the charge that went to one limit, given by its `name` or its `headers`. Settling
+    /// a limit that the request has not met is logged as a mistake.
     ///
     /// ```
     /// use ratelimit_runtime::{Charge, rate_limit};
@@ -49,13 +48,7 @@ impl Charge {
     /// ```
     #[must_use]
     pub fn of(&self, limit: &str) -> Self {
-        let name = limit.trim();
-        if !Limit::all().iter().any(|limit| limit.answers_to(name)) {
-            observe::set_up_mistake(
-                "`charge.of` was given a word that is no limit's `name` or `headers`, so the estimate stays",
-            );
-        }
-        Self { state: self.state.clone(), name: Some(name.to_owned()) }
+        Self { state: self.state.clone(), name: Some(limit.trim().to_owned()) }
     }
 
     /// Corrects the request's cost up or down. Going up always succeeds, into debt if need be,

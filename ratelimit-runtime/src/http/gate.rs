@@ -96,11 +96,10 @@ impl Gate {
 
     /// Joins the request's reservation, or else starts one of its own.
     fn open(tracker: &mut Tracker, rules: &[Rule], owner: Owner) -> (Self, Identity) {
-        let priced = rules.iter().any(|rule| rule.cost.is_some());
-        let joined = tracker.state.upgrade().filter(|state| state.enter(tracker.level, priced));
+        let joined = tracker.state.upgrade().filter(|state| state.enter(tracker.level, rules));
         let state = joined.unwrap_or_else(|| {
             let state = RequestState::new(&tracker.setup);
-            state.enter(Level(0), priced);
+            state.enter(Level(0), rules);
             *tracker = Tracker { is_copy: true, ..Tracker::new(&state) };
             state
         });

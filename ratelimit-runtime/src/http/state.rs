@@ -10,7 +10,8 @@ use super::grpc;
 use super::refusal::OurRefusal;
 use super::setup::SetupHandle;
 use crate::engine::{Amendments, Claim, Ending, Fate, Finished, Level, LimitStatus, Reservation};
-use crate::limit::{ChargeOn, Statuses};
+use crate::limit::{ChargeOn, Limit, Rule, Statuses};
+use crate::observe;
 use crate::quantity::Units;
 
 /// It lives for as long as the outermost service's future, a gate, a `Charge` or a response body
@@ -25,6 +26,8 @@ pub(super) struct RequestState {
 struct Progress {
     next_level: Level,
     metered: Metered,
+    /// Of all gates so far, whether or not they have charged the request.
+    limits: SmallVec<[Limit; 4]>,
     refusal: Option<Refused>,
     /// What the gates with a `charge_on` or `reset_on` saw on the way out.
     seen: SmallVec<[Seen; 2]>,
@@ -58,13 +61,15 @@ impl RequestState {
     }
 
     /// Whether a gate may charge at `level`. Each level takes one gate, so that retries and
-    /// sub-requests cannot refund each other. `priced` says that one of its limits has a `cost`.
-    pub(super) fn enter(&self, level: Level, priced: bool) -> bool {
+    /// sub-requests cannot refund each other.
+    pub(super) fn enter(&self, level: Level, rules: &[Rule]) -> bool {
         let mut progress = self.progress.lock();
         if progress.is_finished || progress.next_level != level {
             return false;
         }
         progress.next_level = level.next();
+        progress.limits.extend(rules.iter().map(|rule| rule.limit));
+        let priced = rules.iter().any(|rule| rule.cost.is_some());
         // The innermost limits with a `cost`, or if none has one, the innermost limits.
         if priced || !progress.metered.priced {
             progress.metered = Metered { level, priced };
@@ -89,6 +94,13 @@ impl RequestState {
 
     /// Settles the limits that answer to `name`, or without one those that are metered.
     pub(super) async fn settle(&self, name: Option<&str>, actual: Units) {
+        let is_met = |name| self.progress.lock().limits.iter().any(|limit| limit.answers_to(name));
+        if !name.is_none_or(is_met) {
+            observe::set_up_mistake(
+                "`charge.of` was given a word that is not the `name` or `headers` of any limit of this \
+                 request, so the estimate stays",
+            );
+        }
         let Some(engine) = &self.setup.engine else { return };
         let metered = self.progress.lock().metered;
         let is_chosen = |claim: &Claim| match name {

@@ -130,21 +130,17 @@ impl Check<'_> {
         let reservation = Reservation::default();
         let charged =
             reservation.charge(engine, &mut engine.claims(&self.wants), self.context()).await;
-        Decision::new(charged.map(|()| reservation), engine, self.has_estimate())
+        Decision::new(charged.map(|()| reservation), engine, &self.wants)
     }
 
     async fn wait(self, engine: &Arc<Engine>, patience: Micros) -> Decision {
         let charged =
             engine.wait_for(&self.limiter.0.waiters, &self.wants, patience, self.context()).await;
-        Decision::new(charged, engine, self.has_estimate())
+        Decision::new(charged, engine, &self.wants)
     }
 
     fn context(&self) -> Context<'_> {
         Context { request: None, labels: &self.labels }
-    }
-
-    fn has_estimate(&self) -> bool {
-        self.wants.iter().any(|want| want.is_estimate)
     }
 }
 

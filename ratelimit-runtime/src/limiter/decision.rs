@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
+use smallvec::SmallVec;
 
 use super::RateLimiter;
-use crate::engine::{Claim, Denial, Ending, Engine, Fate, Finished, LimitStatus, Reservation};
+use crate::engine::{
+    Claim, Denial, Ending, Engine, Fate, Finished, LimitStatus, Reservation, Want,
+};
 use crate::http::settlement;
 use crate::limit::Limit;
 use crate::observe;
@@ -30,6 +33,8 @@ pub(super) struct OpenCharge {
     engine: Arc<Engine>,
     reservation: Reservation,
     has_estimate: bool,
+    /// Of the check, whether or not they have charged it.
+    limits: SmallVec<[Limit; 2]>,
 }
 
 impl Decision {
@@ -42,15 +47,18 @@ impl Decision {
     pub(super) fn new(
         charged: Result<Reservation, Denial>,
         engine: &Arc<Engine>,
-        has_estimate: bool,
+        wants: &[Want],
     ) -> Self {
         let mut reservation = match charged {
             Ok(reservation) => reservation,
             Err(denial) => return Self::refused(denial),
         };
         let (statuses, has_holds) = reservation.summary();
-        let open =
-            || Box::new(OpenCharge { engine: Arc::clone(engine), reservation, has_estimate });
+        let has_estimate = wants.iter().any(|want| want.is_estimate);
+        let open = || {
+            let limits = wants.iter().map(|want| want.ask.limit).collect();
+            Box::new(OpenCharge { engine: Arc::clone(engine), reservation, has_estimate, limits })
+        };
         let status = LimitStatus::tightest(&statuses).copied();
         Self { status, denial: None, open: (has_holds || has_estimate).then(open) }
     }
@@ -123,9 +131,15 @@ impl Decision {
         self.settle_where(actual, |claim| claim.awaits.settlement).await;
     }
 
-    /// Corrects the estimate of one limit.
+    /// Corrects the estimate of one limit. One that was not part of the check is logged as a mistake.
     pub async fn settle_one(&self, limit: &Limit, actual: impl TryInto<u64>) {
-        self.settle_where(actual, |claim| claim.limit.name() == limit.name()).await;
+        let is_it = |other: &Limit| other.name() == limit.name();
+        if self.open.as_ref().is_some_and(|open| !open.limits.iter().any(is_it)) {
+            observe::set_up_mistake(
+                "`settle_one` was given a limit that is not part of this check, so the estimate stays",
+            );
+        }
+        self.settle_where(actual, |claim| is_it(&claim.limit)).await;
     }
 
     /// Gives back what a check with an [`estimate`](crate::Check::estimate) took from all its limits.
