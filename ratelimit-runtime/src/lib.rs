@@ -3,6 +3,7 @@
 #![allow(clippy::result_large_err, reason = "a refusal is a whole response, as in axum")]
 
 mod algorithm;
+mod clock;
 mod digest;
 mod engine;
 mod error;

@@ -5,7 +5,8 @@ use std::hash::Hash;
 
 use parking_lot::Mutex;
 
-use crate::quantity::{Clock, Micros, Moment};
+use crate::clock::Clock;
+use crate::quantity::{Micros, Moment};
 
 /// Records through versions 0.24 and 0.25 of `metrics`, and does nothing without the feature.
 macro_rules! record {

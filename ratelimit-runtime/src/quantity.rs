@@ -146,31 +146,3 @@ macro_rules! arithmetic {
     )*};
 }
 arithmetic!(Units Units, Micros Micros, Moment Micros);
-
-/// This process's clock. It starts at the system's time, is monotonic, and follows
-/// `tokio::time::pause`.
-#[derive(Clone, Copy)]
-pub(crate) struct Clock {
-    start: Moment,
-    started: tokio::time::Instant,
-}
-
-impl Clock {
-    pub(crate) fn new() -> Self {
-        Self::starting_at(tokio::time::Instant::now())
-    }
-
-    pub(crate) fn starting_at(started: tokio::time::Instant) -> Self {
-        Self { start: SystemTime::now().into(), started }
-    }
-
-    pub(crate) fn now(self) -> Moment {
-        self.at(tokio::time::Instant::now())
-    }
-
-    pub(crate) fn at(self, instant: tokio::time::Instant) -> Moment {
-        let elapsed = instant.duration_since(self.started);
-        self.start
-            + Micros(elapsed.as_secs() * Micros::SECOND.0 + u64::from(elapsed.subsec_micros()))
-    }
-}

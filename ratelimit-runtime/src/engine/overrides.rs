@@ -13,11 +13,12 @@ use serde::Serialize;
 use super::blocks::{ActiveBlock, ActiveBlocks, Blocked, StoredBlock};
 use super::document::{Copies, Entries, StoredOverride};
 use super::mode::Mode;
+use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::error::{Error, ErrorKind};
 use crate::identity::StoredClient;
 use crate::limit::{Limit, Names, Plan};
-use crate::quantity::{Clock, Micros, Moment, Scale, Units};
+use crate::quantity::{Micros, Moment, Scale, Units};
 use crate::store::{Documents, Exchange, Revision, Store};
 
 /// Keeps the document small enough for Redis to hand over at once.

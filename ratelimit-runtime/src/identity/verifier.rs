@@ -13,10 +13,11 @@ use tracing::Instrument;
 
 use super::lookup_limit::{Exhausted, LookupLimit, Miss, Turn};
 use super::{Caller, Client};
+use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::limit::Source;
 use crate::observe::Throttle;
-use crate::quantity::{Clock, Micros, Moment};
+use crate::quantity::{Micros, Moment};
 use crate::store::Capacity;
 
 /// A longer key is unknown without asking.

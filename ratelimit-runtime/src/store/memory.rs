@@ -1,7 +1,6 @@
 //! Counters in this process.
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -10,7 +9,8 @@ use smallvec::{SmallVec, smallvec};
 use super::table::{Capacity, Row, Shard, Table, Value, Weight};
 use super::{Delivery, Documents, Exchange, Fault, Health, Reply, Revision, Snapshot, Store};
 use crate::algorithm::{Action, Counter, Op, Reading, Readings, steps};
-use crate::quantity::{Clock, Micros, Moment};
+use crate::clock::Clock;
+use crate::quantity::{Micros, Moment};
 
 /// The clock is left alone while it is this close to the true time.
 pub(super) const CLOCK_TOLERANCE: Micros = Micros(5 * Micros::SECOND.0);
@@ -25,7 +25,7 @@ pub(crate) struct MemoryStore {
 
 impl Store for MemoryStore {
     fn submit(&self, ops: &[Op], _: Delivery) -> Reply {
-        Reply::Ready(Ok(self.decide(ops)))
+        Reply::Ready(Ok(self.run(ops)))
     }
 
     fn exchange(&self, exchange: Exchange) -> BoxFuture<'_, Result<Snapshot, Fault>> {
@@ -83,17 +83,7 @@ impl MemoryStore {
         }
     }
 
-    /// Runs a check for an app that has no other store.
-    ///
-    /// A monotonic clock stands still while its machine is suspended, and a calendar does not.
     #[inline]
-    pub(super) fn decide(&self, check: &[Op]) -> Readings {
-        if check.iter().any(|op| op.terms.has_end()) {
-            self.set_time(self.now().max(SystemTime::now().into()));
-        }
-        self.run(check)
-    }
-
     pub(crate) fn run(&self, check: &[Op]) -> Readings {
         self.run_at(check, || self.now())
     }

@@ -43,7 +43,7 @@ impl ResilientStore {
         check: &[Op],
     ) -> Result<(Readings, Origin), Unanswered<'_>> {
         match &self.kind {
-            Kind::Memory(memory) => Ok((memory.decide(check), Origin::Memory)),
+            Kind::Memory(memory) => Ok((memory.run(check), Origin::Memory)),
             Kind::Shared(shared) => answer_at_once(shared, check),
         }
     }

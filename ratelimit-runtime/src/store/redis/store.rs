@@ -16,8 +16,9 @@ use super::submission::{Submission, Work};
 use super::topology::Topology;
 use super::{Settings, Target};
 use crate::algorithm::Op;
+use crate::clock::Clock;
 use crate::error::Error;
-use crate::quantity::{Clock, Moment};
+use crate::quantity::Moment;
 use crate::store::{Delivery, Exchange, Fault, Health, Outbox, Reply, Snapshot, Store};
 
 pub(crate) struct RedisStore {
