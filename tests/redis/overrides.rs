@@ -134,3 +134,28 @@ async fn a_scale_is_stored_apart_and_is_put_back_if_redis_loses_it() {
     let [restarted] = fleet(&redis);
     assert_eq!(count(&restarted).await, 50);
 }
+
+#[tokio::test]
+async fn nothing_is_stored_until_something_is_set_and_a_version_keeps_its_order() {
+    let mut redis = Redis::start();
+    let [app] = fleet(&redis);
+    assert!(!app.limiter.remove_override(Override::of("adjustable")).await.unwrap());
+    assert_eq!(redis.keys(), [""; 0]);
+
+    app.limiter.set_override(Override::of("adjustable").count(2)).await.unwrap();
+    let stored = |redis: &Redis| redis.query::<Option<String>>(&["GET", "rl:1:{AAA}overrides"]);
+    let before = stored(&redis);
+    redis.restart();
+    within(2, "the same version is back", async || stored(&redis) == before).await;
+}
+
+#[tokio::test]
+async fn a_document_without_an_order_is_taken_for_the_newest() {
+    let redis = Redis::start();
+    let [app] = fleet(&redis);
+    app.limiter.set_override(Override::of("adjustable").count(2)).await.unwrap();
+    let document = format!(r#"{}[{{"limit": "adjustable", "count": 7}}]"#, "0".repeat(32));
+    redis.run(&["SET", "rl:1:{AAA}overrides", &document]);
+    within(2, "it is adopted", async || count(&app).await == 7).await;
+    assert_eq!(redis.query::<String>(&["GET", "rl:1:{AAA}overrides"]), document);
+}

@@ -137,5 +137,8 @@ async fn main() {
     assert_eq!(admitted(&[&restarted], "/fixed/scaled-after/200", 50).await.len(), 10);
     assert_eq!(admitted(&[&restarted], "/exact/anyone/200", 50).await.len(), 5);
     assert_eq!((old_limiter.blocks().len(), its_limiter.blocks().len()), (1, 1));
+    assert!(old_limiter.unblock(released::Block::caller("eve")).await.unwrap());
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!((old_limiter.blocks().len(), its_limiter.blocks().len()), (0, 0));
     println!("rolling deploy: the released commit and this one count together");
 }

@@ -76,17 +76,23 @@ impl Copies {
         }
     }
 
-    /// Whether the store has lost a document that matters.
-    pub(super) fn need_restoring(&self, now: Moment) -> bool {
-        let matters = |DocumentCopy { entries, unknown, .. }: &DocumentCopy| {
-            !unknown.is_empty()
-                || entries.overrides.iter().any(|entry| entry.is_live(now))
-                || entries.blocks.iter().any(|entry| entry.is_live(now))
-        };
-        self.0.iter().any(|copy| !copy.is_stored && matters(copy))
+    /// Whether the store has lost a version, or has an older one.
+    pub(super) fn need_restoring(&self) -> bool {
+        self.0.iter().any(|copy| !copy.is_stored && copy.order != Order::NONE)
     }
 
-    pub(super) fn write(&self, entries: &Entries, now: Moment) -> Documents<Vec<u8>> {
+    /// The documents of the versions that this instance has.
+    pub(super) fn restored(&self, now: Moment) -> Documents<Vec<u8>> {
+        self.write(&self.live_entries(now), self.0.each_ref().map(|copy| copy.order))
+    }
+
+    /// The documents of a new version.
+    pub(super) fn edited(&self, entries: &Entries, now: Moment) -> Documents<Vec<u8>> {
+        let [first, second] = &self.0;
+        self.write(entries, [first.order.max(second.order).next(now); 2])
+    }
+
+    fn write(&self, entries: &Entries, orders: Documents<Order>) -> Documents<Vec<u8>> {
         let overrides = |document| {
             entries
                 .overrides
@@ -96,28 +102,59 @@ impl Copies {
         };
         let [first, second] = &self.0;
         let blocks = entries.blocks.iter().flat_map(to_raw_value);
-        [first.write(overrides(0), now), second.write(overrides(1).chain(blocks), now)]
+        [first.write(overrides(0), orders[0]), second.write(overrides(1).chain(blocks), orders[1])]
+    }
+}
+
+/// Tells which of two versions is the newer: the store's time when it was made, or later.
+///
+/// A revision has it after a letter that is no hexadecimal digit. Release 0.2.0 writes only such
+/// digits, so its revisions have no order.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Order(u64);
+
+impl Order {
+    /// Nothing has ever been set.
+    const NONE: Self = Self(0);
+
+    fn of(revision: &Revision) -> Option<Self> {
+        let digits = revision.0.strip_prefix(b"v")?.get(..16)?;
+        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(Self)
+    }
+
+    fn next(self, now: Moment) -> Self {
+        Self(now.0.max(self.0.saturating_add(1)))
+    }
+
+    fn revision(self, json: &[u8]) -> String {
+        format!("v{:016x}{:.15}", self.0, String::from(Digest::default().then("entries", json)))
     }
 }
 
 #[derive(Default)]
 pub(super) struct DocumentCopy {
+    /// Of what the store has.
     revision: Revision,
-    /// The store has the document, intact.
+    /// That is intact, and is this version.
     is_stored: bool,
+    order: Order,
     entries: Entries,
     /// Entries from a later release. They are skipped, and written back as they are.
     unknown: Vec<Box<RawValue>>,
 }
 
 impl DocumentCopy {
-    /// Takes over the entries of `document`, if it is intact.
-    pub(super) fn read(&mut self, document: &[u8]) {
+    /// Takes over the entries of `document`, if it is intact and no older. One without an order is
+    /// taken for the newest.
+    pub(super) fn read(&mut self, document: &[u8], now: Moment) {
         self.revision = Revision::of(document);
         let json = document.get(Revision::LENGTH..).unwrap_or_default();
+        let order = Order::of(&self.revision).unwrap_or(self.order.next(now));
         let entries = serde_json::from_slice::<Vec<Box<RawValue>>>(json);
-        self.is_stored = entries.is_ok();
-        let Ok(entries) = entries else { return };
+        let entries = entries.ok().filter(|_| order >= self.order);
+        self.is_stored = entries.is_some();
+        let Some(entries) = entries else { return };
+        self.order = order;
         self.entries = Entries::default();
         self.unknown.clear();
         for entry in entries {
@@ -131,11 +168,10 @@ impl DocumentCopy {
         }
     }
 
-    /// A new revision, then `entries` and the unknown ones as JSON.
-    fn write(&self, entries: impl Iterator<Item = Box<RawValue>>, now: Moment) -> Vec<u8> {
+    /// A revision, then `entries` and the unknown ones as JSON.
+    fn write(&self, entries: impl Iterator<Item = Box<RawValue>>, order: Order) -> Vec<u8> {
         let all: Vec<_> = entries.chain(self.unknown.iter().cloned()).collect();
         let json = serde_json::to_vec(&all).unwrap_or_default();
-        let revision = Digest::default().then("time", &now.0.to_be_bytes()).then("entries", &json);
-        [String::from(revision).into_bytes(), json].concat()
+        [order.revision(&json).into_bytes(), json].concat()
     }
 }

@@ -171,8 +171,10 @@ impl Overrides {
         self.edit(store, |Entries { overrides: entries, .. }, now| {
             entries.retain(|old| old.subject() != entry.subject());
             entries.push(StoredOverride { until: lasts.map(|lasts| now + lasts), ..entry.clone() });
+            true
         })
         .await
+        .map(drop)
     }
 
     /// Whether there was one.
@@ -181,12 +183,10 @@ impl Overrides {
         store: &dyn Store,
         unwanted: impl Fn(&StoredOverride) -> bool,
     ) -> Result<bool, Error> {
-        let mut found = false;
         self.edit(store, |entries, _| {
-            found |= entries.overrides.extract_if(.., |old| unwanted(old)).count() > 0;
+            entries.overrides.extract_if(.., |old| unwanted(old)).count() > 0
         })
-        .await?;
-        Ok(found)
+        .await
     }
 
     /// Runs `test` against the blocks, if there are any. A failure counts only if none has expired,
@@ -227,41 +227,44 @@ impl Overrides {
         self.edit(store, |Entries { blocks, .. }, now| {
             blocks.retain(|old| old.block != entry.block);
             blocks.push(StoredBlock { until: lasts.map(|lasts| now + lasts), ..entry.clone() });
+            true
         })
         .await
+        .map(drop)
     }
 
     /// Whether there was one.
     pub(crate) async fn unblock(&self, store: &dyn Store, which: &Blocked) -> Result<bool, Error> {
-        let mut found = false;
         self.edit(store, |entries, _| {
-            found |= entries.blocks.extract_if(.., |old| old.block == *which).count() > 0;
+            entries.blocks.extract_if(.., |old| old.block == *which).count() > 0
         })
-        .await?;
-        Ok(found)
+        .await
     }
 
     /// Catches up with the store, and gives its time. What the store has lost is put back.
     pub(crate) async fn refresh(&self, store: &dyn Store) -> Result<Moment, Error> {
         let mut copies = self.copies.lock().await;
         let now = self.exchange(store, &mut copies, None).await?;
-        if !copies.need_restoring(now) {
+        if !copies.need_restoring() {
             return Ok(now);
         }
-        let documents = copies.write(&copies.live_entries(now), now);
+        let documents = copies.restored(now);
         self.exchange(store, &mut copies, Some(documents)).await
     }
 
+    /// `change` tells whether it has changed anything, and this whether it ever did.
     async fn edit(
         &self,
         store: &dyn Store,
-        mut change: impl FnMut(&mut Entries, Moment),
-    ) -> Result<(), Error> {
+        mut change: impl FnMut(&mut Entries, Moment) -> bool,
+    ) -> Result<bool, Error> {
         let mut copies = self.copies.lock().await;
         let mut now = self.exchange(store, &mut copies, None).await?;
-        for _ in 0..MAX_SWAPS {
+        for earlier_swaps in 0..MAX_SWAPS {
             let mut entries = copies.live_entries(now);
-            change(&mut entries, now);
+            if !change(&mut entries, now) {
+                return Ok(earlier_swaps > 0);
+            }
             if entries.blocks.len() > MAX_BLOCKS {
                 return Err(Error::invalid(format!(
                     "there can be {MAX_BLOCKS} blocks at most; keep lasting ones in `deny_ranges` and `deny_callers`"
@@ -272,11 +275,11 @@ impl Overrides {
                     "there can be {MAX_OVERRIDES} overrides at most; keep per-client counts in a `quota`"
                 )));
             }
-            let documents = copies.write(&entries, now);
+            let documents = copies.edited(&entries, now);
             let ours = documents.each_ref().map(|document| Revision::of(document));
             now = self.exchange(store, &mut copies, Some(documents)).await?;
             if copies.revisions() == ours {
-                return Ok(());
+                return Ok(true);
             }
         }
         Err(Error::new(
@@ -296,7 +299,7 @@ impl Overrides {
             store.exchange(Exchange::Documents { known: copies.revisions(), replacements }).await?;
         for (copy, document) in copies.0.iter_mut().zip(&snapshot.values) {
             if let Some(document) = document {
-                copy.read(document);
+                copy.read(document, snapshot.now);
             }
         }
         if snapshot.values.iter().any(Option::is_some) {

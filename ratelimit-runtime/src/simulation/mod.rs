@@ -9,6 +9,7 @@ mod busy_oracle;
 mod calendar;
 mod clients;
 mod connection;
+mod documents;
 mod faults;
 mod history;
 mod logins;

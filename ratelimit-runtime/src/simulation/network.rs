@@ -73,6 +73,12 @@ impl Server {
         }))
     }
 
+    /// As a restart without persistence does.
+    pub(super) fn forget_everything(&mut self) {
+        self.scripts.clear();
+        self.exchange(&[vec![b"FLUSHALL".into()]]);
+    }
+
     fn run(&mut self, mut command: Command) -> Vec<u8> {
         self.commands.push(String::from_utf8_lossy(&command[0]).into());
         if command[0].starts_with(b"EVAL") {
