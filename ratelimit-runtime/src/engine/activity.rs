@@ -202,20 +202,23 @@ struct Publisher(Weak<Activity>);
 impl Publisher {
     async fn run(self) {
         // The store forgets a report that is not renewed, so an unchanged one is sent now and then.
-        const TURNS_TO_RENEW: u32 = 30;
+        const RENEWAL: Micros = Micros(MINUTE);
         let mut turns = tokio::time::interval(PUBLISHING_INTERVAL);
         turns.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         let mut published = Vec::new();
-        for turn in 0.. {
+        let mut renew_at = Moment::default();
+        loop {
             turns.tick().await;
             let Some(activity) = self.0.upgrade() else { return };
             let report = activity.report();
             let is_empty = report.traffic.is_empty() && report.clients.is_empty();
             let bytes = report.encode(activity.instance);
-            if (bytes != published || turn % TURNS_TO_RENEW == 0)
+            let now = activity.store.inner.steady_time();
+            if (bytes != published || now >= renew_at)
                 && activity.store.inner.exchange(Exchange::Publish(bytes.clone())).await.is_ok()
             {
                 published = bytes;
+                renew_at = now + RENEWAL;
             }
             if is_empty {
                 return;

@@ -151,3 +151,14 @@ fn an_idle_instances_old_copy_does_not_outlast_a_restart() {
         });
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_first_request_after_a_freeze_meets_a_block_from_that_time() {
+    let redis = Redis::start();
+    let fleet = Fleet::start(&redis, &mut Rng::with_seed(0));
+    assert_eq!(fleet.version(0).await[0], Some(1000));
+    fleet.limiter(1).block(Block::range(address(0))).await.unwrap();
+    // No task runs while this time passes.
+    tokio::time::advance(Duration::from_secs(7)).await;
+    assert_eq!(fleet.version(0).await[0], None);
+}

@@ -73,14 +73,14 @@ impl RateLimiter {
             .route("/limits", get(async |State(limiter): Limiter| Json(overview::limits(&limiter))))
             .route(
                 "/blocks",
-                get(async |State(limiter): Limiter| Json(limiter.blocks()))
+                get(async |State(limiter): Limiter| Json(current(&limiter).await.blocks()))
                     .put(block)
                     .delete(unblock),
             )
             .route("/health", get(async |State(limiter): Limiter| Json(limiter.health())))
             .route(
                 "/overrides",
-                get(async |State(limiter): Limiter| Json(limiter.overrides()))
+                get(async |State(limiter): Limiter| Json(current(&limiter).await.overrides()))
                     .put(set)
                     .delete(remove),
             )
@@ -129,6 +129,12 @@ struct WrittenBlock {
     note: Option<String>,
     /// In seconds.
     expires_in: Option<u64>,
+}
+
+/// Once an instance that was idle has caught up with the others.
+async fn current(limiter: &RateLimiter) -> &RateLimiter {
+    limiter.ready_engine().await;
+    limiter
 }
 
 async fn block(State(limiter): Limiter, Json(written): Json<WrittenBlock>) -> AdminResult {
