@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::charged::{Charged, Sent};
 use super::{Awaits, Claim, Claims, Context, Denial, Engine, Statuses};
 use crate::algorithm::{Action, Op, Ops, Reading};
-use crate::quantity::Units;
+use crate::quantity::{Micros, Units};
 use crate::store::{Amendment, Origin};
 
 /// Dropping it keeps whatever is undecided, and frees its slots.
@@ -31,6 +31,8 @@ struct State {
     charges: SmallVec<[Charged; 1]>,
     /// Something has a way to settle the estimates.
     may_settle: bool,
+    /// For the store, over all stages and amendments. They share one bound.
+    waited: Micros,
     /// Only if dropping has work to do, since all cores would contend for its reference count.
     engine: Option<Arc<Engine>>,
 }
@@ -72,6 +74,14 @@ pub(crate) enum Finished {
 }
 
 impl Reservation {
+    /// Waits until the overrides are current.
+    #[inline]
+    pub(crate) async fn prepare(&self, engine: &Engine) {
+        if let Some(waited) = engine.background.ready().await {
+            self.state.lock().waited += waited;
+        }
+    }
+
     /// Charges one stage, all or nothing, in one round trip.
     ///
     /// An answer from this process comes without a future being built, which saves a twentieth of
@@ -99,7 +109,10 @@ impl Reservation {
             Err(unanswered) => unanswered,
         };
         Either::Right(Box::pin(async move {
-            match unanswered.check(&check, engine.check_options(claims)).await {
+            unanswered.waited = self.state.lock().waited;
+            let answer = unanswered.check(&check, engine.check_options(claims)).await;
+            self.state.lock().waited = unanswered.waited;
+            match answer {
                 Ok((readings, origin)) => {
                     self.conclude(engine, claims, &check, &readings, origin, context)
                 }
@@ -195,13 +208,22 @@ impl Reservation {
         }
     }
 
-    /// Waits until the store has applied the changes, or is known to be out.
-    pub(crate) async fn confirm(&self, amendments: Amendments) {
-        for (number, amendment) in amendments.0 {
-            if let Some(reading) = amendment.applied().await {
-                self.state.lock().charges[number].reading = reading;
-            }
+    /// Waits until the store has applied the changes, or is known to be out, or the request has
+    /// waited long enough. They arrive in any case.
+    pub(crate) async fn confirm(&self, engine: &Engine, amendments: Amendments) {
+        if amendments.0.is_empty() {
+            return;
         }
+        let applied = async {
+            for (number, amendment) in amendments.0 {
+                if let Some(reading) = amendment.applied().await {
+                    self.state.lock().charges[number].reading = reading;
+                }
+            }
+        };
+        let waited = self.state.lock().waited;
+        let waited = Box::pin(engine.store.wait_for(applied, waited)).await;
+        self.state.lock().waited = waited;
     }
 
     pub(crate) fn statuses(&self) -> Statuses {

@@ -54,7 +54,7 @@ impl Gate {
         let (mut gate, mut identity) = Self::open(Tracker::of(parts)?, rules, owner);
         let state = &*gate.state;
         let Some(engine) = &state.setup.engine else { return Ok(gate) };
-        engine.background.ready().await;
+        state.reservation.prepare(engine).await;
 
         let mut claims = Claims::with_capacity(rules.len());
         let mut labels = Labels::new();
@@ -219,7 +219,7 @@ impl Gate {
         };
         let state = Arc::clone(&self.state);
         Either::Right(Box::pin(async move {
-            state.reservation.confirm(amendments).await;
+            state.confirm(amendments).await;
             state.describe(&mut response);
             response
         }))

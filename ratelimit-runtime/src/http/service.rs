@@ -89,7 +89,7 @@ where
                 return Poll::Ready(Ok(response));
             };
             let confirmed = Box::pin(async move {
-                state.reservation.confirm(amendments).await;
+                state.confirm(amendments).await;
                 state
             });
             Box::new(Confirming { response, confirmed })

@@ -88,7 +88,7 @@ impl RequestState {
     /// Gives back what the earlier stages took, now that the caller turns out to be on the allowlist.
     pub(super) async fn exempt(&self) {
         if let Some(engine) = &self.setup.engine {
-            self.reservation.confirm(self.reservation.waive(engine)).await;
+            self.confirm(self.reservation.waive(engine)).await;
         }
     }
 
@@ -107,7 +107,7 @@ impl RequestState {
             Some(name) => claim.limit.answers_to(name),
             None => claim.level == metered.level && claim.priced == metered.priced,
         };
-        self.reservation.confirm(self.reservation.settle(engine, actual, is_chosen)).await;
+        self.confirm(self.reservation.settle(engine, actual, is_chosen)).await;
     }
 
     /// Keeps or refunds each charge as `response` calls for, and adds the headers. If the store has
@@ -157,7 +157,13 @@ impl RequestState {
             self.reservation.finish(engine, &Ending::Answered(&fate))
         };
         if let Finished::OnceConfirmed(amendments) = finished {
-            self.reservation.confirm(amendments).await;
+            self.confirm(amendments).await;
+        }
+    }
+
+    pub(super) async fn confirm(&self, amendments: Amendments) {
+        if let Some(engine) = &self.setup.engine {
+            self.reservation.confirm(engine, amendments).await;
         }
     }
 

@@ -92,8 +92,8 @@ impl Builder {
     }
 
     /// How long Redis may leave a call unanswered before that is an outage: from 1 ms to a
-    /// minute, and 250 ms by default. While Redis answers, a check waits four deadlines at most,
-    /// and then gets a 503.
+    /// minute, and 250 ms by default. While Redis answers, a request waits four deadlines at most
+    /// over all of its limits, and then gets a 503.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }

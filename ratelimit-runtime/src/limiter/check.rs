@@ -126,8 +126,8 @@ impl Check<'_> {
     }
 
     async fn attempt(self, engine: &Arc<Engine>) -> Decision {
-        engine.background.ready().await;
         let reservation = Reservation::default();
+        reservation.prepare(engine).await;
         let charged =
             reservation.charge(engine, &mut engine.claims(&self.wants), self.context()).await;
         Decision::new(charged.map(|()| reservation), engine, &self.wants)

@@ -147,13 +147,14 @@ impl Decision {
         let Some(OpenCharge { engine, reservation, .. }) = self.estimate() else { return };
         let finished = reservation.finish(engine, &Ending::Answered(&|_| Fate::Refunded));
         if let Finished::OnceConfirmed(amendments) = finished {
-            reservation.confirm(amendments).await;
+            reservation.confirm(engine, amendments).await;
         }
     }
 
     async fn settle_where(&self, actual: impl TryInto<u64>, chosen: impl Fn(&Claim) -> bool) {
         if let (Some(actual), Some(open)) = (settlement(actual), self.estimate()) {
-            open.reservation.confirm(open.reservation.settle(&open.engine, actual, chosen)).await;
+            let OpenCharge { engine, reservation, .. } = open;
+            reservation.confirm(engine, reservation.settle(engine, actual, chosen)).await;
         }
     }
 

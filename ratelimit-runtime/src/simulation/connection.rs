@@ -3,14 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use axum::body::Body;
+use axum::http::Request;
+use axum::routing::get;
+use futures_util::future::{join, try_join_all};
 use parking_lot::Mutex;
 use ratelimit_tests::Redis;
+use tower::ServiceExt;
 
 use super::history::Stopwatch;
 use super::network::{Link, Server};
 use super::pass;
-use crate::{Decision, Limit, OnStoreError, Override, RateLimiter, limit};
+use crate::{
+    Decision, Limit, OnStoreError, Override, RateLimitLayer, RateLimiter, limit, rate_limit,
+};
 
 static ROOMY: Limit = limit!(1_000_000, per = "1h", name = "roomy", crate = crate);
 static PROBE: Limit = limit!(5, per = "1h", name = "probed", crate = crate);
@@ -87,6 +93,31 @@ async fn a_redis_that_cannot_keep_up_gives_503s_that_cost_nothing_and_no_fallbac
     scene.link.set_pace(0, 0);
     pass(1000).await;
     assert_eq!(scene.used().await, allowed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_stages_of_a_request_and_its_refunds_share_four_deadlines() {
+    static FLOOR: Limit =
+        limit!(99, per = "1h", key = "global", name = "slow-floor", crate = crate);
+    #[rate_limit(99, per = "1h", key = "global", name = "slow-early", crate = crate)]
+    #[rate_limit(99, per = "1h", key_by = u8::MAX, name = "slow-late", crate = crate)]
+    async fn staged() {}
+    let redis = Redis::start();
+    let scene = Scene::start(&redis).await;
+    let app = axum::Router::new().route("/", get(staged)).layer(RateLimitLayer::new(&FLOOR));
+    let app = app.layer(scene.limiter.clone());
+    scene.link.set_pace(0, 25);
+    let request = async {
+        pass(700).await;
+        let sent = scene.clock.now();
+        let response = app.oneshot(Request::new(Body::empty())).await.unwrap();
+        (response.status().as_u16(), scene.clock.now() - sent)
+    };
+    let (status, wait) = join(scene.load(8, 2500), request).await.1;
+    assert!(status == 503 && (750..=1001).contains(&wait), "{status} after {wait} ms");
+    scene.link.set_pace(0, 0);
+    pass(1000).await;
+    assert_eq!(scene.limiter.peek(&FLOOR, ()).await.unwrap().used(), Some(0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::{Delivery, Exchange, Fault, Health, Reply, Snapshot};
 use crate::algorithm::Op;
-use crate::quantity::Moment;
+use crate::quantity::{Micros, Moment};
 
 /// The provided methods suit a store in this process.
 pub(crate) trait Store: Send + Sync {
@@ -25,6 +25,11 @@ pub(crate) trait Store: Send + Sync {
     /// The runtime of a store that other processes use too. Background work goes there.
     fn runtime(&self) -> Option<&Handle> {
         None
+    }
+
+    /// How long it may stay silent before that is an outage.
+    fn deadline(&self) -> Micros {
+        Micros::ZERO
     }
 
     /// Ends when the first attempt to connect has, with or without success.

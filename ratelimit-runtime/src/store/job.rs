@@ -18,7 +18,7 @@ pub(crate) type Answer = Result<Readings, Fault>;
 pub(crate) enum Delivery {
     /// They are given up, and undone if it turns out that they were applied.
     Timely,
-    /// As `Timely`, for a check whose earlier ops have waited this long for the store.
+    /// As `Timely`, for a request whose earlier ops have waited this long for the store.
     Continued(Micros),
     /// They wait in the outbox until the store has confirmed them.
     Owed,

@@ -1,15 +1,17 @@
 //! The store as the engine sees it, whether it is in this process or shared.
 
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::future::select;
 use tokio::runtime::Handle;
 
 use super::refunds::RefundSignals;
 use super::shared::SharedStore;
-use super::shared_check::{Unanswered, answer_at_once};
+use super::shared_check::{Unanswered, answer_at_once, sleep};
 use super::{Capacity, Delivery, Fault, LocalCapacity, MemoryStore, Origin, Reply, Store};
 use crate::algorithm::{Op, Readings};
-use crate::quantity::{Moment, Units};
+use crate::quantity::{Micros, Moment, Units};
 
 pub(crate) struct ResilientStore {
     pub(crate) inner: Arc<dyn Store>,
@@ -62,6 +64,22 @@ impl ResilientStore {
         }
         self.refunds.send(&op.key);
         Ok(())
+    }
+
+    /// Waits for `answers`, as long as a request that has `waited` so far may. Gives its new total.
+    pub(crate) async fn wait_for(
+        &self,
+        answers: impl Future<Output = ()>,
+        waited: Micros,
+    ) -> Micros {
+        let Some(runtime) = self.inner.runtime() else {
+            answers.await;
+            return waited;
+        };
+        let started = self.inner.steady_time();
+        let left = Micros(4 * self.inner.deadline().0) - waited;
+        select(pin!(answers), pin!(sleep(runtime, left.into()))).await;
+        waited + self.inner.steady_time().since(started)
     }
 
     /// The store's own runtime, or else the caller's.

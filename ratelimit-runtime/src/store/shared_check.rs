@@ -28,8 +28,8 @@ pub(crate) struct Unanswered<'a> {
     asked: Asked,
     /// As `SharedStore::spend` gave them.
     spent: Readings,
-    /// For the store, over all round trips so far. They share one bound.
-    waited: Micros,
+    /// For the store, over all of the request's round trips so far. They share one bound.
+    pub(crate) waited: Micros,
 }
 
 /// Repeats a refusal, or takes the whole check from prefetches.
@@ -101,9 +101,10 @@ impl Unanswered<'_> {
         let mut unread = Unread { store, ops, reply: None };
         let reply = unread.reply.insert(store.submit(ops, Delivery::Continued(self.waited)));
         let answer = (&mut *reply).await;
-        if answer.as_ref().is_ok_and(|readings| is_refused(ops, readings)) {
-            self.waited = reply.waited();
-        }
+        self.waited = match answer {
+            Ok(_) => reply.waited(),
+            Err(_) => self.waited + store.steady_time().since(self.asked.at),
+        };
         unread.reply = None;
         let mut readings = answer?;
         if let Some(prefetcher) = &self.store.prefetcher {
@@ -166,7 +167,7 @@ fn is_unpaid(reading: &Reading) -> bool {
 }
 
 /// On the store's timers, which work whatever the app's runtime is.
-fn sleep(runtime: &Handle, duration: Duration) -> tokio::time::Sleep {
+pub(super) fn sleep(runtime: &Handle, duration: Duration) -> tokio::time::Sleep {
     let _context = runtime.enter();
     tokio::time::sleep(duration)
 }

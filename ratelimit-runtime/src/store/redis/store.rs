@@ -18,7 +18,7 @@ use super::{Settings, Target};
 use crate::algorithm::Op;
 use crate::clock::Clock;
 use crate::error::Error;
-use crate::quantity::Moment;
+use crate::quantity::{Micros, Moment};
 use crate::store::{Delivery, Exchange, Fault, Health, Outbox, Reply, Snapshot, Store};
 
 pub(crate) struct RedisStore {
@@ -55,7 +55,7 @@ impl Store for RedisStore {
         };
         let mut submitted = self.thread.now();
         if let Delivery::Continued(waited) = delivery {
-            submitted -= waited.into();
+            submitted = submitted.checked_sub(waited.into()).unwrap_or(submitted);
         }
         self.router.submit(Submission::new(Work::Job(job), submitted));
         reply
@@ -83,6 +83,10 @@ impl Store for RedisStore {
 
     fn runtime(&self) -> Option<&Handle> {
         Some(&self.thread.runtime)
+    }
+
+    fn deadline(&self) -> Micros {
+        self.router.common().settings.deadline.into()
     }
 
     fn connect(&self) -> BoxFuture<'_, ()> {
