@@ -1,8 +1,10 @@
 //! A flood of new clients neither grows the process past its cap nor frees a blocked client.
 //! This is the binary's only test, so that the process's peak is the limiter's.
 
+mod support;
+
 use ratelimit_runtime::{FaultSwitch, Limit, RateLimiter, limit};
-use ratelimit_tests::peak_megabytes;
+use ratelimit_tests::{Redis, peak_megabytes};
 
 static LOGIN: Limit = limit!(3, per = "1h");
 
@@ -10,6 +12,21 @@ async fn flood(limiter: &RateLimiter, clients: std::ops::Range<u32>) {
     for client in clients {
         assert!(limiter.check(&LOGIN, client).await.is_allowed());
     }
+}
+
+async fn assert_memory_follows_use() {
+    static LARGE: Limit = limit!(1_000_000, per = "1h");
+    let redis = Redis::start();
+    let before = peak_megabytes();
+    for cap in [64_000_000_000, usize::MAX] {
+        for builder in [RateLimiter::in_memory(), RateLimiter::redis(redis.url())] {
+            let limiter = builder.max_memory(cap).max_clients(1_000_000_000).build().unwrap();
+            for client in 0..1000 {
+                assert!(limiter.check(&LARGE, client).await.is_allowed());
+            }
+        }
+    }
+    assert!(peak_megabytes() - before <= 15, "{} MB more", peak_megabytes() - before);
 }
 
 /// Each client fills a log, which would take 27 MB in all.
@@ -32,6 +49,10 @@ async fn fill_logs() {
 #[tokio::test]
 async fn neither_long_logs_nor_ten_times_the_cap_in_clients_outgrow_it() {
     if cfg!(target_os = "linux") {
+        if std::env::var_os("TEST_ARGUMENT").is_some() {
+            return assert_memory_follows_use().await;
+        }
+        support::in_another_process("neither_long_logs", "a huge cap");
         fill_logs().await;
     }
     let switch = FaultSwitch::new();

@@ -6,6 +6,7 @@ mod bans;
 mod callers;
 mod counting;
 mod direct;
+mod eviction;
 mod grpc;
 mod holds;
 mod in_flight;

@@ -8,12 +8,17 @@ pub(crate) struct CounterKey {
     pub(crate) id: Digest,
     /// Depends on the client alone, so that a client's counters share a Cluster slot.
     pub(crate) tag: Tag,
+    pub(crate) budget: BudgetTag,
     /// The budget's name, if it was given one, for people who look into Redis.
     pub(crate) name: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Tag(pub(crate) [u8; 2]);
+
+/// Tells budgets apart, so that each gets its share of a table in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct BudgetTag([u8; 4]);
 
 #[cfg(feature = "redis")]
 impl Tag {
@@ -33,7 +38,13 @@ impl Tag {
 impl CounterKey {
     pub(crate) fn new(budget: Digest, name: Option<&'static str>, client: Digest) -> Self {
         let [first, second, ..] = client.bytes();
-        Self { id: budget ^ client, tag: Tag([first, second]), name }
+        let [.., a, b, c, d] = budget.bytes();
+        Self {
+            id: budget ^ client,
+            tag: Tag([first, second]),
+            budget: BudgetTag([a, b, c, d]),
+            name,
+        }
     }
 
     /// Spreads counters evenly over up to 65,536 things that they share.

@@ -17,9 +17,9 @@ mod terms;
 pub use self::ban::Ban;
 pub use self::calendar::Calendar;
 pub(crate) use self::counter::Counter;
-pub(crate) use self::key::CounterKey;
 #[cfg(feature = "redis")]
 pub(crate) use self::key::Tag;
+pub(crate) use self::key::{BudgetTag, CounterKey};
 pub(crate) use self::op::{
     Action, Op, Ops, Prefetch, Reading, Readings, Receipt, Verdict, is_refused, reversals, steps,
 };

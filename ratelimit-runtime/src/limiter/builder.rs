@@ -132,8 +132,10 @@ impl Builder {
     }
 
     /// The most memory that the limiter uses for counters, caches and refunds that wait, in bytes:
-    /// at least 1 MB, and 256 MB by default. At the cap, expired counters go first, then the least
-    /// used, and exhausted or banned ones last.
+    /// at least 1 MB, and 256 MB by default. Memory is taken as it is needed.
+    ///
+    /// At the cap, expired counters go first, and then those of the limit that takes the most. Of
+    /// these the least used go first, and exhausted or banned ones last.
     pub fn max_memory(mut self, bytes: usize) -> Self {
         self.memory.bytes = bytes;
         self

@@ -79,6 +79,7 @@ impl Fallback {
                 value: LastSeen { used, held, first, last, banned_until },
                 ends: banned_until.max(ends),
                 weight: Weight::of(terms, reading),
+                budget: op.key.budget,
             };
             let mut shard = self.last_seen.lock(self.last_seen.shard_of(op.key.id));
             if shard.change(op.key.id, now, |old| *old = row()).is_none() {

@@ -143,7 +143,8 @@ fn update(
         let reading = change(&mut counter);
         let ends = counter.ends();
         if ends > now {
-            let row = Row { value: counter, ends, weight: weight(Weight::default(), op, &reading) };
+            let weight = weight(Weight::default(), op, &reading);
+            let row = Row { value: counter, ends, weight, budget: op.key.budget };
             shard.add(op.key.id, row, now);
         }
         reading

@@ -10,6 +10,8 @@ use crate::quantity::{Micros, Moment};
 
 /// Also how long a refund, a reset or a new override elsewhere can go unnoticed here.
 const LONGEST: Micros = Micros::SECOND;
+/// Lapsed refusals stay until they are pushed out, so a larger cache would only fill with those.
+const MAX_OPS: usize = 50_000;
 /// Counters share this many counts of their changes.
 const STRIPES: usize = 4096;
 
@@ -48,7 +50,7 @@ pub(super) struct Refusals {
 impl Refusals {
     pub(super) fn new(bytes: usize) -> Self {
         // The cache also remembers keys that it has evicted, and grows by doubling.
-        let ops = (bytes / (2 * size_of::<(Ops, Remembered)>())).max(64);
+        let ops = (bytes / (2 * size_of::<(Ops, Remembered)>())).clamp(64, MAX_OPS);
         Self {
             checks: Cache::with_weighter(ops, ops as u64, ByOps),
             until: AtomicU64::new(0),

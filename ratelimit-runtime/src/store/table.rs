@@ -1,13 +1,13 @@
 //! A concurrent map of clients with caps that a flood of new clients cannot turn against us.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BinaryHeap, HashMap};
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::algorithm::{Reading, Terms, Verdict};
+use crate::algorithm::{BudgetTag, Reading, Terms, Verdict};
 use crate::digest::Digest;
 use crate::observe;
 use crate::quantity::{Micros, Moment};
@@ -15,19 +15,23 @@ use crate::quantity::{Micros, Moment};
 /// What a hash table of 4,096 buckets holds. A full shard wastes no room, and is swept in well
 /// under a millisecond.
 const SHARD_SIZE: usize = 3584;
+/// Each takes memory from the start, so those of a very large table grow instead.
+const MAX_SHARDS: usize = 4096;
 
 /// How much it would matter to forget a client: the share of its budget that it has used, and
 /// above all of those the refused and then the banned.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Weight(u64);
+pub(super) struct Weight(u32);
 
 impl Weight {
     pub(super) fn of(terms: &Terms, reading: &Reading) -> Self {
-        const WHOLE: u64 = 1 << 20;
+        const WHOLE: u32 = 1 << 20;
+        let share = || reading.used.0 * u64::from(WHOLE) / terms.capacity.0.max(1);
         Self(match reading.verdict {
             _ if reading.banned > Micros::ZERO => WHOLE + 2,
             Verdict::Wait(_) => WHOLE + 1,
-            _ => reading.used.min(terms.capacity).0 * WHOLE / terms.capacity.0.max(1),
+            _ if reading.used >= terms.capacity => WHOLE * u32::from(reading.used.0 > 0),
+            _ => u32::try_from(share()).unwrap_or(WHOLE),
         })
     }
 }
@@ -48,6 +52,23 @@ pub(super) struct Row<V> {
     pub(super) value: V,
     pub(super) ends: Moment,
     pub(super) weight: Weight,
+    pub(super) budget: BudgetTag,
+}
+
+/// What a shard can run short of.
+#[derive(Clone, Copy)]
+enum Resource {
+    Rows,
+    HeapBytes,
+}
+
+impl<V: Value> Row<V> {
+    fn takes(&self, resource: Resource) -> usize {
+        match resource {
+            Resource::Rows => 1,
+            Resource::HeapBytes => self.value.heap_bytes(),
+        }
+    }
 }
 
 pub(super) struct Table<V> {
@@ -73,7 +94,7 @@ impl<V: Value> Table<V> {
     pub(super) fn new(name: &'static str, cap: Capacity) -> Self {
         // A quarter of the bytes is left for what the values own.
         let clients = cap.clients.min(cap.bytes / 4 * 3 / Shard::<V>::ROW_BYTES).max(1);
-        let count = clients.div_ceil(SHARD_SIZE);
+        let count = clients.div_ceil(SHARD_SIZE).min(MAX_SHARDS);
         let cap = Capacity { clients: clients / count, bytes: cap.bytes / count };
         let shard = |_| {
             Aligned(Mutex::new(Shard {
@@ -122,7 +143,7 @@ impl<V: Value> Shard<V> {
     /// Adds a client that has no row. There is always room, at the expense of others.
     pub(super) fn add(&mut self, id: Digest, row: Row<V>, now: Moment) {
         if self.rows.len() >= self.cap.clients.min(self.rows.capacity()) {
-            self.sweep(now);
+            self.sweep(Resource::Rows, now);
         }
         self.heap_bytes += row.value.heap_bytes();
         self.rows.insert(id, row);
@@ -140,7 +161,7 @@ impl<V: Value> Shard<V> {
     fn trim(&mut self, now: Moment) {
         self.peak_heap_bytes = self.peak_heap_bytes.max(self.heap_bytes);
         if self.heap_bytes > self.heap_cap() {
-            self.sweep(now);
+            self.sweep(Resource::HeapBytes, now);
         }
     }
 
@@ -156,28 +177,57 @@ impl<V: Value> Shard<V> {
         if can_double { self.cap.clients } else { self.cap.clients.min(rows) }
     }
 
-    /// Leaves an eighth of each cap free, so that sweeping costs a constant amount for each change.
-    fn sweep(&mut self, now: Moment) {
+    /// Leaves an eighth of what is short free, so that sweeping costs a constant amount for each change.
+    fn sweep(&mut self, short: Resource, now: Moment) {
         let mut live: Vec<_> = self.rows.drain().filter(|(_, row)| row.ends > now).collect();
         let row_cap = self.row_cap();
-        let most_rows = row_cap - row_cap.div_ceil(8);
-        let most_bytes = self.heap_cap() / 8 * 7;
-        let heap_bytes = |(_, row): &(Digest, Row<V>)| row.value.heap_bytes();
-        self.heap_bytes = live.iter().map(heap_bytes).sum();
+        let cap = match short {
+            Resource::Rows => row_cap,
+            Resource::HeapBytes => self.heap_cap(),
+        };
         let before = live.len();
-        let heaviest_first = |(_, row): &(Digest, Row<V>)| Reverse((row.weight, row.ends));
-        if self.heap_bytes > most_bytes {
-            live.sort_unstable_by_key(heaviest_first);
-        } else if live.len() > most_rows {
-            live.select_nth_unstable_by_key(most_rows, heaviest_first);
-        }
-        while live.len() > most_rows || self.heap_bytes > most_bytes {
-            self.heap_bytes -= live.pop().as_ref().map_or(0, heap_bytes);
-        }
+        evict(&mut live, short, cap - cap.div_ceil(8));
         if live.len() < before {
             observe::store::evicted(self.name, before - live.len());
         }
+        self.heap_bytes = live.iter().map(|(_, row)| row.value.heap_bytes()).sum();
         self.rows.reserve(row_cap.min(live.len() + live.len().div_ceil(7)));
         self.rows.extend(live);
     }
+}
+
+/// Removes rows until they take at `most` so much. Each is the lightest of the budget that takes
+/// the most, so a flood on one limit costs another nothing within its share.
+fn evict<V: Value>(rows: &mut Vec<(Digest, Row<V>)>, resource: Resource, most: usize) {
+    #[derive(Default)]
+    struct Share {
+        taken: usize,
+        lightest_first: BinaryHeap<Reverse<(Weight, Moment, usize)>>,
+    }
+
+    let mut total: usize = rows.iter().map(|(_, row)| row.takes(resource)).sum();
+    if total <= most {
+        return;
+    }
+    let mut shares = HashMap::<BudgetTag, Share, RandomState>::default();
+    for (index, (_, row)) in rows.iter().enumerate().filter(|(_, (_, row))| row.takes(resource) > 0)
+    {
+        let share = shares.entry(row.budget).or_default();
+        share.taken += row.takes(resource);
+        share.lightest_first.push(Reverse((row.weight, row.ends, index)));
+    }
+    let mut is_evicted = vec![false; rows.len()];
+    while total > most
+        && let Some(largest) = shares
+            .values_mut()
+            .max_by_key(|share| (share.taken, share.lightest_first.peek().copied()))
+        && let Some(Reverse((_, _, index))) = largest.lightest_first.pop()
+    {
+        let freed = rows[index].1.takes(resource);
+        largest.taken -= freed;
+        total -= freed;
+        is_evicted[index] = true;
+    }
+    let mut is_evicted = is_evicted.into_iter();
+    rows.retain(|_| is_evicted.next() == Some(false));
 }

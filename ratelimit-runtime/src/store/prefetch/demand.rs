@@ -67,6 +67,9 @@ pub(super) struct Sightings {
 
 type Bucket = [Sighting; 4];
 
+/// They are allocated at once, whatever the use.
+const MAX_BUCKETS: usize = 512;
+
 #[derive(Clone, Copy, Default)]
 struct Sighting {
     /// Of the counter and the span.
@@ -76,7 +79,7 @@ struct Sighting {
 
 impl Sightings {
     pub(super) fn new(bytes: usize) -> Self {
-        Self { buckets: Vec::new(), capacity: (bytes / size_of::<Bucket>()).max(1) }
+        Self { buckets: Vec::new(), capacity: (bytes / size_of::<Bucket>()).clamp(1, MAX_BUCKETS) }
     }
 
     /// Counts a request, and tells whether its counter is busy.

@@ -44,7 +44,8 @@ impl SelfTest<'_> {
             distance: Duration::ZERO,
             last_time: (Moment::default(), started),
         };
-        let probe = CounterKey { id: Digest::default(), tag: self.tag, name: Some("probe") };
+        let probe = CounterKey::new(Digest::default(), Some("probe"), Digest::default());
+        let probe = CounterKey { tag: self.tag, ..probe };
         let mut tests = Pipeline::new();
         tests.add_command(self.script(SELF_TEST, &[KeyName::Counter(&probe)]));
         if !self.is_cluster {
