@@ -32,7 +32,7 @@ pub(super) struct ConnectionTask {
 enum Attempt {
     /// Requests wait for it, and it gets more time than the deadline.
     First,
-    /// Requests wait for it, so it skips the self-test.
+    /// Requests wait for it, so its self-test is a short one. The server may not be the same.
     Reopen(Server),
     /// During an outage, after a pause.
     Probe(Duration),
@@ -51,7 +51,15 @@ impl ConnectionTask {
             let (LoggedIn { connection, lifetime }, server) = match opened {
                 Ok(opened) => opened,
                 Err(error) => {
-                    attempt = self.give_up(error);
+                    fruitless += 1;
+                    let is_reopening = matches!(attempt, Attempt::Reopen(_));
+                    if !is_reopening
+                        || error.kind != Kind::Closed
+                        || fruitless >= MAX_FAILED_SESSIONS
+                    {
+                        fruitless = 0;
+                        attempt = self.give_up(error);
+                    }
                     continue;
                 }
             };
@@ -95,8 +103,7 @@ impl ConnectionTask {
         let mut logged_in = connector.log_in(self.node.info.clone(), timeout).await?;
         let deadline = match attempt {
             Attempt::First => timeout,
-            Attempt::Reopen(server) => return Ok((logged_in, server)),
-            Attempt::Probe(_) => settings.deadline,
+            Attempt::Reopen(_) | Attempt::Probe(_) => settings.deadline,
         };
         let tag = *self.node.tag.lock();
         let prefix = &settings.prefix;
@@ -107,7 +114,8 @@ impl ConnectionTask {
             is_cluster: *is_cluster,
             deadline,
         };
-        let server = test.run().await?;
+        let earlier = if let Attempt::Reopen(server) = attempt { Some(server) } else { None };
+        let server = test.run(earlier).await?;
         Ok((logged_in, server))
     }
 

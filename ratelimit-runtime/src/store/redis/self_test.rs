@@ -36,13 +36,14 @@ pub(super) struct SelfTest<'a> {
 }
 
 impl SelfTest<'_> {
-    pub(super) async fn run(mut self) -> Result<Server, ConnectionError> {
+    /// What was known of the server on an `earlier` connection spares the second round trip.
+    pub(super) async fn run(mut self, earlier: Option<Server>) -> Result<Server, ConnectionError> {
         let started = Instant::now();
         let mut server = Server {
             sharding: Sharding::BySlot,
             clock: ClockSource::Time,
             distance: Duration::ZERO,
-            last_time: (Moment::default(), started),
+            last_time: earlier.map_or((Moment::default(), started), |earlier| earlier.last_time),
         };
         let probe = CounterKey::new(Digest::default(), Some("probe"), Digest::default());
         let probe = CounterKey { tag: self.tag, ..probe };
@@ -68,6 +69,9 @@ impl SelfTest<'_> {
         }
         if !self.is_cluster {
             server.sharding = self.read_sharding_test(replies)?;
+        }
+        if let Some(earlier) = earlier {
+            return Ok(Server { distance: earlier.distance, ..server });
         }
 
         let mut first_call = Pipeline::new();
