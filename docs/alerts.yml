@@ -2,8 +2,12 @@
 groups:
   - name: ratelimit
     rules:
+      # The second and third parts find a store that keeps coming and going, also between scrapes.
       - alert: RateLimitStoreOutage
-        expr: max by (job) (ratelimit_fallback_active) == 1
+        expr: |
+          max by (job) (ratelimit_fallback_active) == 1
+          or max by (job) (changes(ratelimit_fallback_active[10m])) >= 4
+          or max by (job) (count_over_time((rate(ratelimit_store_errors_total{kind="outage"}[2m]) > 0)[10m:1m])) >= 4
         for: 1m
         labels:
           severity: critical

@@ -98,6 +98,8 @@ async fn an_unlimited_quota_does_not_touch_redis() {
         RateLimiter::redis(redis.url()),
         Router::new().route("/{account}", get(by_account)),
     );
+    app.limiter.connect().await.unwrap();
+    redis.run(&["CONFIG", "RESETSTAT"]);
     assert_eq!(app.get("/unlimited").times().await, [200; 10]);
     assert_eq!((redis.calls("evalsha"), redis.keys().len()), (0, 0));
 }

@@ -17,6 +17,26 @@ tests:
             exp_annotations:
               summary: The rate limiter of api cannot use Redis, so its instances do not share their counts.
 
+  - name: an outage that flaps fires, whether or not a scrape sees it
+    interval: 1m
+    input_series:
+      - series: ratelimit_fallback_active{job="seen",instance="a"}
+        values: 0 1 0 1 0 1 0 1 0
+      - series: ratelimit_store_errors_total{job="unseen",kind="outage"}
+        values: 0+5x8
+      - series: ratelimit_store_errors_total{job="blip",kind="outage"}
+        values: 0 0 0 900x5
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: RateLimitStoreOutage
+        exp_alerts:
+          - exp_labels: { job: seen, severity: critical }
+            exp_annotations:
+              summary: The rate limiter of seen cannot use Redis, so its instances do not share their counts.
+          - exp_labels: { job: unseen, severity: critical }
+            exp_annotations:
+              summary: The rate limiter of unseen cannot use Redis, so its instances do not share their counts.
+
   - name: overload fires, and errors from an outage are not overload
     interval: 1m
     input_series:

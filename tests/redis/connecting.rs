@@ -167,3 +167,21 @@ async fn one_server_counts_every_feature_exactly() {
     let redis = Redis::start();
     assert_counts_exactly(&redis.url()).await;
 }
+
+#[tokio::test]
+async fn connect_fails_without_any_one_of_the_documented_commands() {
+    let redis = Redis::start();
+    let url = redis.url().replace("://", "://limiter:a-long-password@");
+    for command in
+        ["eval", "evalsha", "mget", "psetex", "setrange", "pttl", "del", "getrange", "set"]
+    {
+        add_documented_user(&redis, "one server");
+        redis.run(&["ACL", "SETUSER", "limiter", &format!("-{command}")]);
+        let error = RateLimiter::redis(&url).build().unwrap().connect().await.expect_err(command);
+        let cause = error.to_string();
+        assert!(
+            cause.contains(&format!("'{command}'")) || cause.contains("executing the script"),
+            "{cause}"
+        );
+    }
+}

@@ -95,6 +95,7 @@ async fn only_large_windows_without_a_ban_are_prefetched_and_only_if_it_is_on() 
             limit!(2000, per = "1h", algo = "token_bucket", name = "ahead-bucket", crate = crate),
         ),
     ] {
+        limiter.connect().await.unwrap();
         let before = scene.calls();
         assert_eq!(spend(limiter, limit, 50).await, 50);
         assert_eq!(scene.calls() - before, 50, "{limit}");

@@ -74,13 +74,20 @@ impl SelfTest<'_> {
             return Ok(Server { distance: earlier.distance, ..server });
         }
 
-        let mut first_call = Pipeline::new();
-        first_call.add_command(self.first_call(probe, server.clock));
+        // An ACL may forbid any of these alone.
+        let mut calls = Pipeline::new();
+        calls.add_command(self.call(probe, server.clock, Some(&server.clock.scripts().call)));
+        if self.is_cluster {
+            calls.cmd("ASKING");
+        }
+        calls.add_command(self.call(probe, server.clock, None));
         let sent = Instant::now();
-        let reply = self.send(&first_call).await?.pop();
+        let replies = self.send(&calls).await?;
         server.distance = server.distance.min(sent.elapsed());
-        if let Some(Value::BulkString(reply)) = self.unless_redirected(reply)? {
-            server.note_time(CallReply::read(&reply).now.unwrap_or_default(), Instant::now());
+        for reply in replies {
+            if let Some(Value::BulkString(reply)) = self.unless_redirected(Some(reply))? {
+                server.note_time(CallReply::read(&reply).now.unwrap_or_default(), Instant::now());
+            }
         }
         Ok(server)
     }
@@ -116,11 +123,10 @@ impl SelfTest<'_> {
         Ok(sharding)
     }
 
-    /// Loads the script, and learns the time.
-    fn first_call(&self, key: CounterKey, clock: ClockSource) -> Cmd {
+    /// Learns the time, and with its `source` loads the script.
+    fn call(&self, key: CounterKey, clock: ClockSource, source: Option<&str>) -> Cmd {
         let probe =
             [Op { key, terms: Terms::sliding(Units::ONE, Micros(1000)), action: Action::Force }];
-        let source = Some(&clock.scripts().call[..]);
         let envelope = Envelope {
             prefix: self.prefix,
             clock,
@@ -150,7 +156,7 @@ impl SelfTest<'_> {
         match (error.redirect_node(), self.is_cluster) {
             (Some(_), true) => Ok(None),
             (Some(_), false) => Err(ConnectionError::part_of_a_cluster()),
-            (None, _) if error.code() == Some("TRYAGAIN") => Ok(None),
+            (None, _) if matches!(error.code(), Some("TRYAGAIN" | "NOSCRIPT")) => Ok(None),
             (None, _) => Err(error.into()),
         }
     }

@@ -1,6 +1,7 @@
 -- Tries every command that the other scripts use on one key. Answers whether this Lua can pack
 -- the limiter's values, and whether it may ask for the time.
 local key = KEYS[1]
+redis.call('SET', key, '', 'PX', 1000)
 redis.call('PSETEX', key, 1000, 'ab')
 redis.call('SETRANGE', key, 0, 'c')
 redis.call('GETRANGE', key, 0, 1)
