@@ -185,3 +185,22 @@ async fn connect_fails_without_any_one_of_the_documented_commands() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_that_lacks_its_host_names_is_reached_by_address() {
+    let cluster = Cluster::start();
+    // Before Redis 7 a cluster always names addresses, and so this shows only that they work.
+    for node in
+        cluster.nodes.iter().filter(|node| node.has_setting("cluster-preferred-endpoint-type"))
+    {
+        node.run(&["CONFIG", "SET", "cluster-preferred-endpoint-type", "hostname"]);
+    }
+    // The other nodes are not on the seed's host.
+    let seed = &cluster.nodes[0];
+    let host = if seed.try_query::<()>(&["CONFIG", "SET", "bind", "127.0.0.1 127.0.0.2"]).is_ok() {
+        2
+    } else {
+        1
+    };
+    assert_counts_exactly(&format!("redis+cluster://127.0.0.{host}:{}", seed.port)).await;
+}

@@ -89,6 +89,11 @@ impl Redis {
         format!("redis://{}", self.address())
     }
 
+    /// Whether it has a setting, which older servers may lack.
+    pub fn has_setting(&self, name: &str) -> bool {
+        !self.query::<Vec<String>>(&["CONFIG", "GET", name]).is_empty()
+    }
+
     /// A new connection.
     pub fn connection(&self) -> Connection {
         self.try_connection().unwrap()

@@ -48,6 +48,9 @@ pub(super) trait Dispatcher: Send + Sync {
     fn reassess(&self);
 }
 
+/// What a cluster names in place of a host name that it has not been given.
+pub(super) const UNKNOWN_HOST: &str = "?";
+
 /// Another node with the same login and TLS settings. A cluster that does not know a node's host
 /// leaves it out, which means the host that we already reach it by.
 pub(super) fn sibling(
@@ -61,7 +64,7 @@ pub(super) fn sibling(
     else {
         return None;
     };
-    if !matches!(new_host, "" | "?") {
+    if !new_host.is_empty() {
         new_host.trim_matches(['[', ']']).clone_into(host);
     }
     *port = new_port;

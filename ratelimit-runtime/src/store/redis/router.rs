@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::connection::ConnectionTask;
 use super::error::{ConnectionError, Kind};
 use super::layout::Layout;
-use super::node::{Common, Dispatcher, Node};
+use super::node::{Common, Dispatcher, Node, UNKNOWN_HOST};
 use super::queue::{Position, Queue};
 use super::submission::{Submission, Work};
 use super::topology::Topology;
@@ -160,6 +160,15 @@ impl Router {
         Arc::clone(self.nodes.lock().entry(address).or_insert_with(open))
     }
 
+    /// One of the nodes whose address ends in `port`. A wrong one sends the submission back to the
+    /// slot's owner, so each second attempt tries the next.
+    fn guess_node(&self, port: &str, submission: &Submission) -> Option<Arc<Node>> {
+        let routes = self.routes.load();
+        let candidates =
+            routes.nodes.iter().filter(|node| node.info.addr().to_string().ends_with(port));
+        candidates.cycle().nth(usize::from(submission.attempts.count / 2)).cloned()
+    }
+
     fn route(&self, mut submission: Submission, position: Position) {
         loop {
             let routes = self.routes.load();
@@ -218,8 +227,16 @@ impl Dispatcher for Router {
 
     fn redirect(self: Arc<Self>, submission: Submission, to: ConnectionInfo) {
         self.search_soon();
-        let refused =
-            self.node(to, submission.tag()).queue.push(submission, Position::Back(usize::MAX));
+        let node = match to.addr().to_string().strip_prefix(UNKNOWN_HOST) {
+            None => Some(self.node(to, submission.tag())),
+            Some(port) if submission.attempts.is_asking => self.guess_node(port, &submission),
+            // The next search finds the slot's new owner.
+            Some(_) => None,
+        };
+        let refused = match node {
+            Some(node) => node.queue.push(submission, Position::Back(usize::MAX)),
+            None => Some(submission),
+        };
         self.resubmit(refused.into_iter().collect());
     }
 
