@@ -15,7 +15,8 @@ use super::history::Stopwatch;
 use super::network::{Link, Server};
 use super::pass;
 use crate::{
-    Decision, Limit, OnStoreError, Override, RateLimitLayer, RateLimiter, limit, rate_limit,
+    Credentials, Decision, Limit, OnStoreError, Override, RateLimitLayer, RateLimiter, limit,
+    rate_limit,
 };
 
 static ROOMY: Limit = limit!(1_000_000, per = "1h", name = "roomy", crate = crate);
@@ -136,6 +137,30 @@ async fn a_redis_that_is_slower_than_the_deadline_is_one_outage() {
         scene.link.set_pace(200, 0);
         pass(2000).await;
         assert!(!scene.load(1, 500).await.iter().any(|(_, decision)| fell_back(decision)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_service_that_fails_is_asked_ever_less_often() {
+    let redis = Redis::start();
+    redis.run(&["ACL", "SETUSER", "app", "on", ">token", "~*", "+@all"]);
+    for works_at_first in [true, false] {
+        let clock = Stopwatch::start();
+        let (_link, network) =
+            Link::open(&Server::new(&redis, clock, false), fastrand::Rng::with_seed(0));
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let times = Arc::clone(&asked);
+        let builder = RateLimiter::simulated(network).credentials(move || {
+            times.lock().push(clock.now());
+            let token = Credentials::new("app", "token").expires_in(Duration::from_secs(1));
+            let works = works_at_first && times.lock().len() == 1;
+            std::future::ready(if works { Ok(token) } else { Err("it is down".into()) })
+        });
+        let limiter = builder.build().unwrap();
+        assert_eq!(limiter.connect().await.is_ok(), works_at_first);
+        pass(60_000).await;
+        let gaps: Vec<u64> = asked.lock().windows(2).map(|pair| pair[1] - pair[0]).collect();
+        assert!(gaps.len() <= 12 && (10_000..=11_000).contains(gaps.last().unwrap()), "{gaps:?}");
     }
 }
 

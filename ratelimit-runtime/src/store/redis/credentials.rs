@@ -17,8 +17,10 @@ use crate::observe::Throttle;
 
 /// A callback that takes longer is given up.
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
-/// The least time between two logins on one connection, and the time after a failed one.
-const RENEWAL_PAUSE: Duration = Duration::from_millis(250);
+/// The least time between two logins on one connection, and the pause after a first failure.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+/// The pause doubles with each failure in a row, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// A login for Redis. See [`Builder::credentials`](crate::Builder::credentials).
 #[derive(Clone)]
@@ -72,7 +74,19 @@ pub(crate) struct CredentialsSource {
     callback: Arc<Callback>,
     /// Calls that outlasted the patience of whoever made them. The next to ask takes one over.
     unfinished: Mutex<Vec<JoinHandle<Result<Credentials, BoxError>>>>,
+    /// `None` unless the last call failed.
+    backoff: Mutex<Option<Backoff>>,
     failures: Throttle,
+}
+
+struct Backoff {
+    error: ConnectionError,
+    since: Instant,
+    pause: Duration,
+}
+
+fn longer(pause: Duration) -> Duration {
+    (2 * pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 impl CredentialsSource {
@@ -81,10 +95,19 @@ impl CredentialsSource {
         Fut: Future<Output = Result<Credentials, BoxError>> + Send + 'static,
     {
         let callback: Arc<Callback> = Arc::new(move || Box::pin(callback()));
-        Self { callback, unfinished: Mutex::default(), failures: Throttle::default() }
+        Self {
+            callback,
+            unfinished: Mutex::default(),
+            backoff: None.into(),
+            failures: Throttle::default(),
+        }
     }
 
     pub(super) async fn fetch(&self, patience: Duration) -> Result<Credentials, ConnectionError> {
+        let is_pausing = |backoff: &&Backoff| backoff.since.elapsed() < backoff.pause;
+        if let Some(backoff) = self.backoff.lock().as_ref().filter(is_pausing) {
+            return Err(backoff.error.clone());
+        }
         let callback = Arc::clone(&self.callback);
         // In a task of its own, so that a panic in it is only an error.
         let start = || tokio::spawn(async move { timeout(CALLBACK_TIMEOUT, callback()).await? });
@@ -94,9 +117,14 @@ impl CredentialsSource {
             let cause = format!("the `credentials` callback has not answered within {patience:?}");
             return Err(ConnectionError::unavailable(cause));
         };
-        outcome.unwrap_or_else(|_| Err("it panicked".into())).map_err(|error| {
+        let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into())).map_err(|error| {
             ConnectionError::misconfigured(format!("the `credentials` callback failed: {error}"))
-        })
+        });
+        let mut backoff = self.backoff.lock();
+        let pause = longer(backoff.as_ref().map_or(Duration::ZERO, |backoff| backoff.pause));
+        *backoff =
+            outcome.clone().err().map(|error| Backoff { error, since: Instant::now(), pause });
+        outcome
     }
 
     /// Logs in again before each token lapses, starting with one that has this `lifetime`.
@@ -105,17 +133,24 @@ impl CredentialsSource {
         mut connection: MultiplexedConnection,
         lifetime: Duration,
     ) {
-        let mut lifetime = Some(lifetime);
-        while let Some(left) = lifetime {
-            sleep((left / 3 * 2).max(RENEWAL_PAUSE)).await;
+        let renewal = |lifetime: Duration| (lifetime / 3 * 2).max(SHORTEST_PAUSE);
+        let mut wait = renewal(lifetime);
+        let mut pause = Duration::ZERO;
+        loop {
+            sleep(wait).await;
             let started = Instant::now();
-            lifetime = match self.log_in(&mut connection).await {
-                Ok(lifetime) => lifetime.map(|lifetime| lifetime.saturating_sub(started.elapsed())),
+            wait = match self.log_in(&mut connection).await {
+                Ok(None) => return,
+                Ok(Some(lifetime)) => {
+                    pause = Duration::ZERO;
+                    renewal(lifetime.saturating_sub(started.elapsed()))
+                }
                 Err(ConnectionError { cause, .. }) => {
                     if let Some(suppressed) = self.failures.pass(()) {
                         tracing::warn!(%cause, suppressed, "cannot renew the login to Redis");
                     }
-                    Some(left / 3)
+                    pause = longer(pause);
+                    pause
                 }
             };
         }
