@@ -164,3 +164,28 @@ fn a_limiter_in_a_static_strands_no_slot_either() {
     std::thread::spawn(main).join().unwrap();
     std::process::exit(0);
 }
+
+#[test]
+fn a_process_that_forks_after_build_limits_alone_and_logs_the_fix() {
+    static TWICE: Limit = limit!(2, per = "1h");
+    let Ok(url) = std::env::var("TEST_ARGUMENT") else {
+        let redis = Redis::start();
+        let stderr = in_another_process("forks_after_build", &redis.url());
+        assert_eq!(stderr.matches("build the limiter after the fork").count(), 2, "{stderr}");
+        return assert_eq!(stderr.matches("[true, true, false]").count(), 2, "{stderr}");
+    };
+    let runtime = || Builder::new_current_thread().build().unwrap();
+    let [unused, connected] = [(); 2].map(|()| RateLimiter::redis(&url).build().unwrap());
+    runtime().block_on(connected.connect()).unwrap();
+    // The threads for Redis must hold no lock at the moment of the fork.
+    std::thread::sleep(Duration::from_millis(50));
+    if let fork::Fork::Parent(child) = fork::fork().unwrap() {
+        return assert_eq!(fork::waitpid(child).unwrap(), 0);
+    }
+    for limiter in [unused, connected] {
+        let check = |()| runtime().block_on(limiter.check(&TWICE, ()).into_future()).is_allowed();
+        eprintln!("{:?}", [(); 3].map(check));
+        runtime().block_on(limiter.shutdown());
+    }
+    std::process::exit(0);
+}

@@ -95,7 +95,7 @@ impl BackgroundTasks {
         for _ in 0..2 {
             let refreshed = self.signals.refreshed.notified();
             self.wake();
-            if !self.is_ready() {
+            if !self.is_ready() && self.store.inner.runtime().is_some() {
                 refreshed.await;
             }
         }

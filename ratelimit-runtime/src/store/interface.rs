@@ -22,7 +22,8 @@ pub(crate) trait Store: Send + Sync {
     /// A monotonic time in this process, which passes as fast as the store's own.
     fn steady_time(&self) -> Moment;
 
-    /// The runtime of a store that other processes use too. Background work goes there.
+    /// The runtime of a store that other processes use too. Background work goes there. A process that
+    /// has forked since it built the limiter has none.
     fn runtime(&self) -> Option<&Handle> {
         None
     }

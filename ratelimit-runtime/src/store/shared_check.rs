@@ -58,8 +58,9 @@ impl Unanswered<'_> {
     ) -> Result<(Readings, Origin), Fault> {
         let SharedStore { inner, refusals, fallback, .. } = self.store;
         let mut answer = self.attempt(check).await;
-        if let (Ok(readings), Some(runtime)) = (&mut answer, inner.runtime())
+        if let Ok(readings) = &mut answer
             && check.iter().zip(&*readings).any(|(op, reading)| is_doubtful(op, reading))
+            && let Some(runtime) = inner.runtime()
         {
             answer = Box::pin(self.reconsider(check, std::mem::take(readings), runtime)).await;
         }

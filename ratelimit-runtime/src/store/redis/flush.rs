@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use super::io_thread::Process;
 use super::node::{Common, Dispatcher};
 use super::router::Router;
 
@@ -29,17 +30,18 @@ pub(super) fn flush_blocking(router: &Router) {
 /// Flushes when this thread ends, for a limiter in a `static`, which is never dropped. Usually
 /// this is the main thread, and its end is the process's.
 pub(super) fn flush_at_thread_exit(router: &Arc<Router>) {
-    struct AtExit(Vec<Weak<Router>>);
+    struct AtExit(Vec<(Weak<Router>, Process)>);
     impl Drop for AtExit {
         fn drop(&mut self) {
-            self.0.iter().filter_map(Weak::upgrade).for_each(|router| block(&router));
+            let own = self.0.iter().filter(|(_, process)| *process == Process::current());
+            own.filter_map(|(router, _)| router.upgrade()).for_each(|router| block(&router));
         }
     }
     thread_local!(static AT_EXIT: RefCell<AtExit> = const { RefCell::new(AtExit(Vec::new())) });
     let _ = AT_EXIT.try_with(|at_exit| {
         let routers = &mut at_exit.borrow_mut().0;
-        routers.retain(|router| router.strong_count() > 0);
-        routers.push(Arc::downgrade(router));
+        routers.retain(|(router, _)| router.strong_count() > 0);
+        routers.push((Arc::downgrade(router), Process::current()));
     });
 }
 

@@ -17,15 +17,27 @@ pub(super) struct IoThread {
     pub(super) runtime: Handle,
     /// Dropping this ends the thread, and every task on it.
     stop: Mutex<Option<oneshot::Sender<()>>>,
+    process: Process,
+}
+
+/// The process that started a thread. One that is forked from it does not have the thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Process(u32);
+
+impl Process {
+    pub(super) fn current() -> Self {
+        Self(std::process::id())
+    }
 }
 
 impl IoThread {
     #[cfg_attr(not(test), allow(unused_variables))]
     pub(super) fn spawn(connector: &Connector) -> Result<Self, Error> {
+        let process = Process::current();
         // A simulation's one runtime has the only clock.
         #[cfg(test)]
         if connector.simulated.is_some() {
-            return Ok(Self { runtime: Handle::current(), stop: Mutex::default() });
+            return Ok(Self { runtime: Handle::current(), stop: Mutex::default(), process });
         }
         let failed = |error| {
             Error::new(ErrorKind::StoreUnavailable, "cannot start the thread for Redis")
@@ -50,7 +62,7 @@ impl IoThread {
         };
         std::thread::Builder::new().name("ratelimit-io".to_owned()).spawn(run).map_err(failed)?;
         let runtime = start.recv().map_err(std::io::Error::other).and_then(|runtime| runtime);
-        Ok(Self { runtime: runtime.map_err(failed)?, stop: Mutex::new(Some(stop)) })
+        Ok(Self { runtime: runtime.map_err(failed)?, stop: Mutex::new(Some(stop)), process })
     }
 
     /// The time on this thread, which an app that pauses tokio's clock does not move.
@@ -61,6 +73,10 @@ impl IoThread {
             return Instant::now();
         }
         std::time::Instant::now().into()
+    }
+
+    pub(super) fn is_in_this_process(&self) -> bool {
+        self.process == Process::current()
     }
 
     pub(super) fn is_running(&self) -> bool {

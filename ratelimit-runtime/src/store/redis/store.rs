@@ -1,8 +1,9 @@
 //! Redis as a [`Store`].
 
+use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -46,10 +47,25 @@ impl RedisStore {
         let clock = Clock::starting_at(thread.now());
         Ok(Self { router, thread, clock, topology: Mutex::new(Some(topology)) })
     }
+
+    /// A forked process has no thread for Redis, so there this reports an outage that never ends.
+    fn has_forked(&self) -> bool {
+        const CAUSE: &str =
+            "the process has forked since `build()`; build the limiter after the fork";
+        let has_forked = !self.thread.is_in_this_process();
+        if has_forked {
+            self.router.monitor.update(|| Health::Unavailable { cause: CAUSE.to_owned() });
+            self.router.monitor.note_wrong_setting(Some(CAUSE));
+        }
+        has_forked
+    }
 }
 
 impl Store for RedisStore {
     fn submit(&self, ops: &[Op], delivery: Delivery) -> Reply {
+        if self.has_forked() {
+            return Reply::Ready(Err(Fault::Outage));
+        }
         let Some((job, reply)) = self.router.common().outbox.job(ops, delivery) else {
             return Reply::OVERLOAD;
         };
@@ -62,6 +78,9 @@ impl Store for RedisStore {
     }
 
     fn exchange(&self, exchange: Exchange) -> BoxFuture<'_, Result<Snapshot, Fault>> {
+        if self.has_forked() {
+            return Box::pin(ready(Err(Fault::Outage)));
+        }
         let (sender, snapshot) = oneshot::channel();
         self.router.note_activity(self.thread.now());
         let work = Work::Exchange(Box::new((exchange, Some(sender))));
@@ -70,6 +89,7 @@ impl Store for RedisStore {
     }
 
     fn health(&self) -> Health {
+        self.has_forked();
         self.router.monitor.current()
     }
 
@@ -82,7 +102,7 @@ impl Store for RedisStore {
     }
 
     fn runtime(&self) -> Option<&Handle> {
-        Some(&self.thread.runtime)
+        (!self.has_forked()).then_some(&self.thread.runtime)
     }
 
     fn deadline(&self) -> Micros {
@@ -99,12 +119,12 @@ impl Store for RedisStore {
 
     fn flush(&self) -> BoxFuture<'_, ()> {
         // On the I/O thread, whose timers work whatever the app's runtime is.
-        let flushing = self.thread.runtime.spawn(flush(Arc::clone(&self.router)));
-        Box::pin(async { drop(flushing.await) })
+        let flushing = self.runtime().map(|runtime| runtime.spawn(flush(Arc::clone(&self.router))));
+        Box::pin(async { drop(OptionFuture::from(flushing).await) })
     }
 
     fn close(&self) {
-        if self.thread.is_running() {
+        if self.thread.is_in_this_process() && self.thread.is_running() {
             flush_blocking(&self.router);
             self.thread.stop();
         }
