@@ -30,6 +30,9 @@ async fn behind_twemproxy(setting: &str) {
     let _proxy = twemproxy(port, &shards, setting);
     assert_counts_exactly(&format!("redis://127.0.0.1:{port}")).await;
     assert!(shards.iter().all(|shard| shard.keys().len() > 5));
+    assert!(
+        shards.iter().all(|shard| shard.query::<Vec<String>>(&["KEYS", "*:call:*"]).is_empty())
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,4 +1,6 @@
-//! What a client costs in Redis, and keys that lost their TTL.
+//! What a client costs in Redis, and when keys go.
+
+use std::time::Duration;
 
 use ratelimit_runtime::{Limit, RateLimiter, limit};
 use ratelimit_tests::Redis;
@@ -47,4 +49,33 @@ async fn keys_end_with_their_window() {
     assert!(limiter.check(&BRIEF, "ann").await.is_allowed());
     pass(20).await;
     assert_eq!(redis.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_clean_end_removes_the_records_of_its_calls() {
+    let (redis, cluster) = (Redis::start(), ratelimit_tests::Cluster::start());
+    for (url, nodes) in
+        [(redis.url(), std::slice::from_ref(&redis)), (cluster.url(), &cluster.nodes)]
+    {
+        let records = || {
+            nodes
+                .iter()
+                .map(|node| node.query::<Vec<String>>(&["KEYS", "*:call:*"]).len())
+                .sum::<usize>()
+        };
+        for is_dropped in [true, false] {
+            let limiter =
+                RateLimiter::redis(&url).deadline(Duration::from_secs(5)).build().unwrap();
+            for client in 0..20 {
+                assert!(limiter.check(&SLIDING, client).await.is_allowed());
+            }
+            assert_ne!(records(), 0);
+            if is_dropped {
+                drop(limiter);
+            } else {
+                limiter.shutdown().await;
+            }
+            assert_eq!(records(), 0, "{url}");
+        }
+    }
 }

@@ -46,8 +46,11 @@ impl Call {
         let first = &self.submissions[0];
         if !self.is_repeatable() && first.attempts.allowed_keys != AllowedKeys::CounterOnly {
             self.record = Some(match sharding {
-                Sharding::None => records.take(COMMON_TAG, LONGEST_TTL),
-                _ => records.take(first.tag(), LONGEST_SHARDED_TTL),
+                Sharding::None => records.take(COMMON_TAG, None, LONGEST_TTL),
+                Sharding::BySlot => records.take(first.tag(), None, LONGEST_SHARDED_TTL),
+                Sharding::ByKey => {
+                    records.take(first.tag(), Some(first.ops()[0].key), LONGEST_SHARDED_TTL)
+                }
             });
         }
     }
@@ -67,6 +70,7 @@ impl Call {
             Work::Job(_) => wire::call(self.submissions.iter().map(Submission::ops), envelope),
             Work::Exchange(exchange) => commands::exchange(&exchange.0, envelope),
             Work::Heartbeat(tag) => redis::cmd("PTTL").arg(prefix.key(KeyName::Clock(*tag))).take(),
+            Work::Deletion(deletion) => commands::deletion(&deletion.0, prefix),
             Work::Inquiry(inquiry) => {
                 let first_key = &inquiry.submissions[0].ops()[0].key;
                 let beside = (server.sharding == Sharding::ByKey).then_some(first_key);

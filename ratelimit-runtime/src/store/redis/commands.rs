@@ -1,9 +1,9 @@
-//! Calls of the smaller scripts: inquiries, documents and reports.
+//! Calls of the smaller scripts: inquiries, deletions, documents and reports.
 
 use redis::{Cmd, Value};
 
 use super::keys::{COMMON_TAG, KeyName, Prefix};
-use super::record::Record;
+use super::record::{Place, Record};
 use super::script::{ClockSource, INQUIRY};
 use super::wire::{Envelope, milliseconds, write_keys};
 use crate::algorithm::CounterKey;
@@ -17,10 +17,18 @@ pub(super) fn inquiry(
     void_for: Micros,
     prefix: &Prefix,
 ) -> Cmd {
-    let keys: Vec<_> = beside.map(KeyName::Counter).into_iter().chain([record.key()]).collect();
+    let keys: Vec<_> =
+        beside.map(KeyName::Counter).into_iter().chain([record.place.key()]).collect();
     let mut call = redis::cmd("EVAL");
     write_keys(&keys, prefix, call.arg(INQUIRY));
     call.arg(&record.call_id[..]).arg(milliseconds(void_for));
+    call
+}
+
+pub(super) fn deletion(record: &Place, prefix: &Prefix) -> Cmd {
+    let keys: Vec<_> = record.beside.iter().map(KeyName::Counter).chain([record.key()]).collect();
+    let mut call = redis::cmd("EVAL");
+    write_keys(&keys, prefix, call.arg("return redis.call('DEL', KEYS[#KEYS])"));
     call
 }
 

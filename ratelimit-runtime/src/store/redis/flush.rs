@@ -1,4 +1,4 @@
-//! Waits until Redis has all that it is owed.
+//! Waits until Redis has all that it is owed, and then deletes the records of our calls.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
@@ -17,6 +17,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 pub(super) async fn flush(router: Arc<Router>) {
     let started = Instant::now();
     while must_wait(&router, started, TIMEOUT) {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    let deletions = router.delete_records(tokio::time::Instant::now());
+    while Arc::strong_count(&deletions) > 1 && started.elapsed() < TIMEOUT {
         tokio::time::sleep(POLL_INTERVAL).await;
     }
     log_undelivered(&router);
@@ -48,6 +52,10 @@ pub(super) fn flush_at_thread_exit(router: &Arc<Router>) {
 fn block(router: &Router) {
     let started = Instant::now();
     while must_wait(router, started, BLOCKING_TIMEOUT) {
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    let deletions = router.delete_records(Instant::now().into());
+    while Arc::strong_count(&deletions) > 1 && started.elapsed() < BLOCKING_TIMEOUT {
         std::thread::sleep(POLL_INTERVAL);
     }
 }

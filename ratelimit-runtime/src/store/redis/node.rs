@@ -8,6 +8,7 @@ use redis::{ConnectionAddr, ConnectionInfo};
 use super::connector::Connector;
 use super::error::ConnectionError;
 use super::queue::Queue;
+use super::record::Records;
 use super::settings::Settings;
 use super::submission::Submission;
 use crate::algorithm::Tag;
@@ -16,6 +17,7 @@ use crate::store::Outbox;
 pub(super) struct Node {
     pub(super) info: ConnectionInfo,
     pub(super) queue: Queue,
+    pub(super) records: Mutex<Records>,
     /// How the last attempt to reach it went. `None` until the first has ended.
     pub(super) status: Mutex<Option<Result<(), ConnectionError>>>,
     /// A tag that it serves, for the self-test.

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use super::keys::KeyName;
-use crate::algorithm::{Action, Algorithm, Op, Tag};
+use crate::algorithm::{Action, Algorithm, CounterKey, Op, Tag};
 use crate::quantity::Micros;
 
 /// One server holds a handful of records for each instance.
@@ -16,21 +16,35 @@ pub(super) const LONGEST_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 /// A sharded one holds up to one for each tag.
 pub(super) const LONGEST_SHARDED_TTL: Duration = Duration::from_secs(10 * 60);
 
-#[derive(Clone, Copy)]
-pub(super) struct Record {
+/// How many of one node's records are remembered, to be deleted at a clean end. Only a sharded
+/// server has more, and there they soon expire.
+const MAX_WRITTEN: usize = 8192;
+
+/// Where a record is.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place {
     pub(super) tag: Tag,
     session: u64,
     number: u32,
+    /// The call's first key, if a proxy has picked the shard by that.
+    pub(super) beside: Option<CounterKey>,
+}
+
+impl Place {
+    pub(super) fn key(&self) -> KeyName<'static> {
+        KeyName::Record(self.tag, self.session, self.number)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Record {
+    pub(super) place: Place,
     pub(super) call_id: [u8; 8],
     /// After this long it may be gone, although what the call changed still matters.
     pub(super) longest_ttl: Duration,
 }
 
 impl Record {
-    pub(super) fn key(&self) -> KeyName<'static> {
-        KeyName::Record(self.tag, self.session, self.number)
-    }
-
     /// A record need not outlast what `op` does to its counter.
     pub(super) fn ttl_for(&self, op: &Op) -> Micros {
         let longest = Micros::from(self.longest_ttl);
@@ -51,11 +65,14 @@ impl Record {
     }
 }
 
-/// Hands out the records of one session. A key is used again once its call has been answered.
+/// Hands out the records of one node. A key is used again once its call has been answered.
+#[derive(Default)]
 pub(super) struct Records {
     session: u64,
     calls: u64,
     in_use: foldhash::HashMap<Tag, Numbers>,
+    /// Of the calls that have been answered.
+    written: foldhash::HashSet<Place>,
 }
 
 #[derive(Default)]
@@ -65,32 +82,45 @@ struct Numbers {
 }
 
 impl Records {
-    pub(super) fn new() -> Self {
-        Self { session: RandomState::new().hash_one(()), calls: 0, in_use: <_>::default() }
+    /// No key from before this is handed out again.
+    pub(super) fn start_session(&mut self) {
+        self.session = RandomState::new().hash_one(());
+        self.in_use.clear();
     }
 
-    pub(super) fn take(&mut self, tag: Tag, longest_ttl: Duration) -> Record {
+    /// The records that nothing needs any more.
+    pub(super) fn take_written(&mut self) -> foldhash::HashSet<Place> {
+        self.start_session();
+        std::mem::take(&mut self.written)
+    }
+
+    pub(super) fn take(
+        &mut self,
+        tag: Tag,
+        beside: Option<CounterKey>,
+        longest_ttl: Duration,
+    ) -> Record {
         let numbers = self.in_use.entry(tag).or_default();
         let number = numbers.returned.pop().unwrap_or_else(|| {
             numbers.issued += 1;
             numbers.issued
         });
         self.calls += 1;
-        Record {
-            tag,
-            session: self.session,
-            number,
-            call_id: self.calls.to_be_bytes(),
-            longest_ttl,
-        }
+        let place = Place { tag, session: self.session, number, beside };
+        Record { place, call_id: self.calls.to_be_bytes(), longest_ttl }
     }
 
-    pub(super) fn give_back(&mut self, record: &Record) {
-        if let Entry::Occupied(mut numbers) = self.in_use.entry(record.tag) {
+    pub(super) fn give_back(&mut self, place: Place) {
+        if self.written.len() < MAX_WRITTEN {
+            self.written.insert(place);
+        }
+        if place.session == self.session
+            && let Entry::Occupied(mut numbers) = self.in_use.entry(place.tag)
+        {
             if numbers.get().returned.len() + 1 == numbers.get().issued as usize {
                 numbers.remove();
             } else {
-                numbers.get_mut().returned.push(record.number);
+                numbers.get_mut().returned.push(place.number);
             }
         }
     }

@@ -76,6 +76,19 @@ impl Router {
         self.nodes.lock().values().all(|node| node.queue.is_idle())
     }
 
+    /// Has the records of all answered calls deleted. Each deletion holds a reference to the result.
+    pub(super) fn delete_records(&self, now: Instant) -> Arc<()> {
+        let pending = Arc::new(());
+        for node in &self.routes.load().nodes {
+            let written = node.records.lock().take_written();
+            for place in written {
+                let deletion = Work::Deletion(Box::new((place, Arc::clone(&pending))));
+                self.submit(Submission::new(deletion, now));
+            }
+        }
+        pending
+    }
+
     /// Finds the nodes, and keeps following them.
     pub(super) async fn follow(self: Arc<Self>, mut topology: Topology) {
         let dispatcher: Arc<dyn Dispatcher> = self.clone();
@@ -151,6 +164,7 @@ impl Router {
             let node = Arc::new(Node {
                 info,
                 queue: Queue::default(),
+                records: Mutex::default(),
                 status: None.into(),
                 tag: tag.into(),
             });

@@ -17,7 +17,6 @@ use super::error::ConnectionError;
 use super::node::{Dispatcher, Node};
 use super::pacing::{BATCH_SIZE, Pacing};
 use super::queue::Filled;
-use super::record::Records;
 use super::reply::CallReply;
 use super::retry::Retry;
 use super::server::Server;
@@ -37,7 +36,6 @@ pub(super) struct Session<'a> {
     pacing: Pacing,
     /// Whether any job has been answered.
     pub(super) has_served: bool,
-    records: Records,
     /// The unanswered batches, oldest first, and their replies.
     batches: VecDeque<Batch>,
     replies: FuturesOrdered<BoxFuture<'static, RedisResult<Vec<Value>>>>,
@@ -62,6 +60,7 @@ impl<'a> Session<'a> {
         connection: MultiplexedConnection,
         server: Server,
     ) -> Self {
+        node.records.lock().start_session();
         let settings = &router.common().settings;
         let mut ticks = tokio::time::interval(silence::tick(settings.deadline));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -73,7 +72,6 @@ impl<'a> Session<'a> {
             server,
             pacing: Pacing::new(server.distance, settings.deadline),
             has_served: false,
-            records: Records::new(),
             batches: VecDeque::new(),
             replies: FuturesOrdered::new(),
             in_flight: 0,
@@ -178,8 +176,13 @@ impl<'a> Session<'a> {
         }
 
         let size = submissions.iter().map(Submission::size).sum();
-        let (calls, pipeline) =
-            batch::pack(submissions, &self.server, &mut self.records, self.settings, now);
+        let (calls, pipeline) = batch::pack(
+            submissions,
+            &self.server,
+            &mut self.node.records.lock(),
+            self.settings,
+            now,
+        );
         if self.batches.is_empty() {
             self.silence = Silence::new(self.settings.deadline, now);
         }
@@ -225,7 +228,10 @@ impl<'a> Session<'a> {
         batch.calls.retain_mut(|call| {
             let reply = replies.nth(usize::from(call.is_asking()));
             match self.answer(call, reply, now, &mut again) {
-                Ok(()) => call.record.iter().for_each(|record| self.records.give_back(record)),
+                Ok(()) => call
+                    .record
+                    .iter()
+                    .for_each(|record| self.node.records.lock().give_back(record.place)),
                 Err(error) => outcome = Err(error),
             }
             !call.submissions.is_empty()
@@ -302,7 +308,7 @@ impl<'a> Session<'a> {
                     self.deliver(std::mem::take(&mut inquiry.submissions), &reply, now, again);
                 }
             }
-            (Work::Heartbeat(_), Some(Value::Int(_))) => {}
+            (Work::Deletion(_) | Work::Heartbeat(_), Some(Value::Int(_))) => {}
             _ => return Err(ConnectionError::foreign_reply()),
         }
         call.submissions.clear();

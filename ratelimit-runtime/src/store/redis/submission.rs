@@ -1,10 +1,12 @@
 //! One piece of work for a node.
 
+use std::sync::Arc;
+
 use tokio::sync::oneshot::Sender;
 use tokio::time::Instant;
 
 use super::keys::COMMON_TAG;
-use super::record::Record;
+use super::record::{Place, Record};
 use crate::algorithm::{Action, Op, Tag};
 use crate::store::job::{Job, Permit};
 use crate::store::{Exchange, Fault, Snapshot};
@@ -20,6 +22,8 @@ pub(super) enum Work {
     /// Dropping the sender tells of an outage.
     Exchange(Box<(Exchange, Option<Sender<Snapshot>>)>),
     Inquiry(Box<Inquiry>),
+    /// Of a record that nothing needs any more. Whoever waits for it counts the references.
+    Deletion(Box<(Place, Arc<()>)>),
     /// A single cheap command, to learn whether the node that serves this tag still answers.
     Heartbeat(Tag),
 }
@@ -79,7 +83,8 @@ impl Submission {
         match &self.work {
             Work::Job(job) => job.ops[0].key.tag,
             Work::Exchange(_) => COMMON_TAG,
-            Work::Inquiry(inquiry) => inquiry.record.tag,
+            Work::Inquiry(inquiry) => inquiry.record.place.tag,
+            Work::Deletion(deletion) => deletion.0.tag,
             Work::Heartbeat(tag) => *tag,
         }
     }
@@ -92,7 +97,7 @@ impl Submission {
     pub(super) fn is_owed(&self) -> bool {
         match &self.work {
             Work::Job(job) => job.is_owed(),
-            Work::Exchange(_) | Work::Heartbeat(_) => false,
+            Work::Exchange(_) | Work::Deletion(_) | Work::Heartbeat(_) => false,
             Work::Inquiry(_) => true,
         }
     }
@@ -102,7 +107,7 @@ impl Submission {
             Work::Job(job) => job.is_wanted(),
             Work::Exchange(exchange) => exchange.1.is_some(),
             Work::Inquiry(_) => true,
-            Work::Heartbeat(_) => self.attempts.count == 0,
+            Work::Deletion(_) | Work::Heartbeat(_) => self.attempts.count == 0,
         }
     }
 
@@ -111,7 +116,7 @@ impl Submission {
         match &mut self.work {
             Work::Job(job) => job.fail(fault),
             Work::Exchange(exchange) => exchange.1 = None,
-            Work::Heartbeat(_) => {}
+            Work::Deletion(_) | Work::Heartbeat(_) => {}
             Work::Inquiry(inquiry) => {
                 inquiry.submissions.iter_mut().for_each(|submission| submission.fail(fault));
             }

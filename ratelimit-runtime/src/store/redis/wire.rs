@@ -169,9 +169,11 @@ pub(super) fn call<'a>(checks: impl ExactSizeIterator<Item = &'a [Op]>, envelope
         details_keys.push(if details { add_key(KeyName::Details(counter)) } else { 0 });
         prefetch_keys.push(if prefetches { add_key(KeyName::Prefetches(counter)) } else { 0 });
     }
-    let record_key = record.map_or(0, |record| add_key(record.key()));
+    let record_key = record.map_or(0, |record| add_key(record.place.key()));
     if clock == ClockSource::Ttl {
-        keys.push(KeyName::Clock(record.map_or(counters[0].counter.tag, |record| record.tag)));
+        keys.push(KeyName::Clock(
+            record.map_or(counters[0].counter.tag, |record| record.place.tag),
+        ));
     }
 
     let mut head = [0; HEAD_SIZE];
