@@ -83,7 +83,8 @@ async fn an_open_estimate_starts_no_ban_and_a_settled_one_does() {
         let barrier = Barrier::new(Semaphore::new(0));
         let open = tokio::spawn(app.get("/10").with(Arc::clone(&barrier)).open());
         within(5, "it is charged", async || app.left("estimated").await == 40).await;
-        assert!(app.get("/60").send().await.retry_after() < Some(4000));
+        let refusal = app.get("/60").send().await;
+        assert_eq!((refusal.standing(), refusal.retry_after()), ((429, 100, 40), Some(3600)));
         barrier.close();
         open.await.unwrap();
         assert_eq!(app.get("/60").send().await.standing(), (200, 100, 30));

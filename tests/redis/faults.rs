@@ -87,7 +87,7 @@ fn a_server_that_accepts_and_never_answers() {
 }
 
 #[test]
-fn connections_cut_between_call_and_reply_grant_nothing() {
+fn connections_cut_between_call_and_reply_grant_and_lose_nothing() {
     let redis = Redis::start();
     let proxy = Proxy::start(redis.port, Duration::ZERO);
     let drill = drill_on(&proxy.url());
@@ -96,7 +96,7 @@ fn connections_cut_between_call_and_reply_grant_nothing() {
         proxy.cut_replies(1 + round % 3);
         let call =
             |app: usize| drill.block_on(drill.apps[app % 2].get("/closed").client(client).status());
-        assert!((0..8).filter(|&number| call(number) == 200).count() <= 3);
+        assert_eq!((0..8).map(call).collect::<Vec<_>>(), [200, 200, 200, 429, 429, 429, 429, 429]);
         ratelimit_tests::wait_until("every cut has happened", || proxy.cuts_left() == 0);
         sleep(Duration::from_millis(30));
         drill.assert_recovers();

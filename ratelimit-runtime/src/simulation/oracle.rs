@@ -104,6 +104,15 @@ fn delivered_if_sent(history: &History, request: &Request, time: u64) -> u64 {
     if history.crashes.iter().any(has_crashed) { FOREVER } else { due }
 }
 
+/// Whether its instance may have been cut off from Redis while the request was decided.
+fn met_trouble(history: &History, request: &Request) -> bool {
+    history.troubles.iter().any(|trouble| {
+        trouble.instance == request.instance
+            && trouble.from <= request.started.unwrap_or(request.ended)
+            && trouble.to + RECOVERY >= request.sent
+    })
+}
+
 pub(super) fn ensure(is_kept: bool, violation: impl FnOnce() -> String) -> Result<(), String> {
     if is_kept { Ok(()) } else { Err(violation()) }
 }
@@ -200,12 +209,14 @@ impl<'a> Account<'a> {
         if self.rule.kind == Kind::Slots {
             return (0, 0);
         }
-        let (least, most): (Vec<u64>, Vec<u64>) =
-            self.requests.iter().map(|request| self.kept(request)).unzip();
         // What an instance decides alone is not charged in Redis.
-        let least = if self.rule.name == "local" { 0 } else { least.iter().sum() };
+        let is_shared =
+            |request: &&&Request| self.rule.name != "local" || !met_trouble(self.history, request);
+        let least =
+            self.requests.iter().filter(is_shared).map(|request| self.kept(request).0).sum();
+        let most = self.requests.iter().map(|request| self.kept(request).1);
         let lost = self.history.crashes.iter().map(|&(instance, _)| self.lost_prefetch(instance));
-        (least, most.into_iter().chain(lost).sum())
+        (least, most.chain(lost).sum())
     }
 
     /// The most that an instance can have prefetched and not returned when it crashed.
