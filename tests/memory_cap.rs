@@ -3,6 +3,9 @@
 
 mod support;
 
+use std::time::Duration;
+
+use futures_util::FutureExt;
 use ratelimit_runtime::{FaultSwitch, Limit, RateLimiter, limit};
 use ratelimit_tests::{Redis, peak_megabytes};
 
@@ -29,6 +32,27 @@ async fn assert_memory_follows_use() {
     assert!(peak_megabytes() - before <= 15, "{} MB more", peak_megabytes() - before);
 }
 
+/// The default number of them, for one key and then each for its own, takes a quarter of the cap.
+async fn assert_waiters_fit(has_one_key: bool) {
+    let limiter = RateLimiter::in_memory().build().unwrap();
+    let key = |number: u32| if has_one_key { 0 } else { number };
+    for number in 0..100_000 {
+        drop(limiter.check(&LOGIN, key(number)).cost(3).await);
+    }
+    let before = peak_megabytes();
+    let mut waiters = Vec::new();
+    for number in 0..100_000 {
+        let mut waiter = limiter.check(&LOGIN, key(number)).wait_up_to(Duration::MAX).into_future();
+        match tokio::task::unconstrained(&mut waiter).now_or_never() {
+            None => waiters.push(waiter),
+            Some(decision) => assert!(decision.is_unavailable()),
+        }
+    }
+    let megabytes = peak_megabytes() - before;
+    eprintln!("{} waiters take {megabytes} MB", waiters.len());
+    assert!(megabytes <= 256 / 4 && waiters.len() >= if has_one_key { 100_000 } else { 30_000 });
+}
+
 /// Each client fills a log, which would take 27 MB in all.
 async fn fill_logs() {
     static BUSY: Limit = limit!(100, per = "1h");
@@ -49,10 +73,14 @@ async fn fill_logs() {
 #[tokio::test]
 async fn neither_long_logs_nor_ten_times_the_cap_in_clients_outgrow_it() {
     if cfg!(target_os = "linux") {
-        if std::env::var_os("TEST_ARGUMENT").is_some() {
-            return assert_memory_follows_use().await;
+        match std::env::var("TEST_ARGUMENT").as_deref() {
+            Ok("a huge cap") => return assert_memory_follows_use().await,
+            Ok(waiters) => return assert_waiters_fit(waiters == "one queue").await,
+            Err(_) => {}
         }
-        support::in_another_process("neither_long_logs", "a huge cap");
+        for part in ["a huge cap", "one queue", "many queues"] {
+            eprint!("{}", support::in_another_process("neither_long_logs", part));
+        }
         fill_logs().await;
     }
     let switch = FaultSwitch::new();

@@ -16,9 +16,9 @@ static ELSEWHERE: Limit = limit!(1_000_000_000, per = "1h", name = "elsewhere");
 
 pub(crate) async fn run() {
     println!(
-        "| Limit | Share of the rate | Script calls for each admission | 503s elsewhere |\n|---|--:|--:|--:|"
+        "| Limit | Instances | Share of the rate | Script calls for each admission | 503s elsewhere |\n|---|--:|--:|--:|--:|"
     );
-    for (title, limit, burst) in [
+    let limits = [
         (
             "100 a second, `token_bucket` with a burst of 5",
             limit!(100, per = "1s", algo = "token_bucket", burst = 5, name = "slow"),
@@ -30,11 +30,13 @@ pub(crate) async fn run() {
             50,
         ),
         ("10,000 a second, `sliding`", limit!(10_000, per = "1s", name = "window"), 10_000),
-    ] {
+    ];
+    for ((title, limit, burst), instances) in limits.into_iter().flat_map(|row| [(row, 1), (row, 4)]) {
         let redis = Redis::start();
-        let limiter = RateLimiter::redis(redis.url()).build().unwrap();
-        limiter.connect().await.unwrap();
-        let waiter = |_| {
+        let fleet: Vec<_> = (0..instances).map(|_| RateLimiter::redis(redis.url()).build().unwrap()).collect();
+        try_join_all(fleet.iter().map(RateLimiter::connect)).await.unwrap();
+        let limiter = &fleet[0];
+        let waiter = |(_, limiter): (u32, &RateLimiter)| {
             let limiter = limiter.clone();
             tokio::spawn(async move {
                 let check = limiter.check(&limit, ()).wait_up_to(Duration::from_hours(1));
@@ -45,7 +47,7 @@ pub(crate) async fn run() {
                 Some(Instant::now())
             })
         };
-        let waiters: Vec<_> = (0..WAITERS).map(waiter).collect();
+        let waiters: Vec<_> = (0..WAITERS).zip(fleet.iter().cycle()).map(waiter).collect();
 
         let (start, mut others, mut unavailable) = (Instant::now(), 0, 0);
         while start.elapsed() < ROUND {
@@ -60,7 +62,7 @@ pub(crate) async fn run() {
             try_join_all(waiters).await.unwrap().into_iter().flatten().collect();
         admitted.sort_unstable();
         crate::assert_no_fallback();
-        Ledger::of("elsewhere").audit(&limiter, others, others - unavailable).await;
+        Ledger::of("elsewhere").audit(limiter, others, others - unavailable).await;
         let window = admitted.len()
             - admitted.partition_point(|time| time.elapsed() > Duration::from_secs(2));
         let used = limiter.peek(&limit, ()).await.unwrap().used().unwrap();
@@ -70,6 +72,6 @@ pub(crate) async fn run() {
         let span = admitted[admitted.len() - 1] - admitted[0];
         let share = (admitted.len() - burst) as f64 / span.as_secs_f64() / limit.count() as f64;
         let calls = calls as f64 / admitted.partition_point(|&time| time <= counted) as f64;
-        println!("| {title} | {:.1}% | {calls:.2} | {unavailable} of {others} |", 100.0 * share);
+        println!("| {title} | {instances} | {:.1}% | {calls:.2} | {unavailable} of {others} |", 100.0 * share);
     }
 }

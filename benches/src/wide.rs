@@ -20,7 +20,7 @@ use crate::ours::{self, Ours, Store};
 use crate::subject::{Make, address};
 use crate::{Options, median, peers, ratio, thousands};
 
-/// The first requests let prefetching begin before the round does.
+/// The first requests make the counters before the round begins.
 const MANY: Load = Load { fill: 100_000, ..Load::on(Clients::Even(10_000)) };
 const MINUTE: Duration = Duration::from_mins(1);
 static RENEWAL: LazyLock<SystemTime> = LazyLock::new(|| SystemTime::now() + 600 * MINUTE);
@@ -100,7 +100,7 @@ fn interfaces() -> Vec<Row> {
 
 /// Charges that are changed afterwards, and stacks.
 fn amendments() -> Vec<Row> {
-    static ESTIMATE: Limit = limit!(100_000, per = "60s", cost = 9, name = "estimate");
+    static ESTIMATE: Limit = limit!(9000, per = "60s", cost = 9, name = "estimate");
     let settling = async |charge: Charge| charge.settle(5).await;
     let settling_layer =
         Router::new().route("/", get(settling)).layer(RateLimitLayer::new(&ESTIMATE));
@@ -119,7 +119,7 @@ fn amendments() -> Vec<Row> {
     };
     let refunding = limit!(1000, per = "60s", charge_on = "401", name = "refunded");
     rows([
-        ("`settle`, attribute", attribute!("settle": (100_000, per = "60s", cost = 9) |charge: Charge| => charge.settle(5).await).leaving(5)),
+        ("`settle`, attribute", attribute!("settle": (9000, per = "60s", cost = 9) |charge: Charge| => charge.settle(5).await).leaving(5)),
         ("`settle`, layer", Ours::router("estimate", settling_layer).leaving(5)),
         ("`settle`, direct call", Ours::handler("estimate", settling_call).leaving(5)),
         ("`charge_on`, kept", attribute!("kept": (1000, per = "60s", charge_on = "2xx"))),
@@ -154,7 +154,7 @@ fn options() -> Vec<Row> {
         ),
         (
             "`cost` expression",
-            attribute!("cost": (100_000, per = "60s", cost = black_box(5))).leaving(5),
+            attribute!("cost": (5000, per = "60s", cost = black_box(5))).leaving(5),
         ),
         ("`quota`", attribute!("quota": (5, per = "60s", quota = Some(Quota::new(1000))))),
         (
@@ -176,7 +176,7 @@ fn settings() -> Vec<Row> {
     let doubled =
         |url: Option<&str>| ours::limiter(url).overrides([Override::of("scaled").scale(2)]);
     rows([
-        ("`prefetch(false)`", with(|url| ours::limiter(url).prefetch(false))),
+        ("count 10^9, which is prefetched", Ours::handler("billion", ours::billion)),
         ("`name_clients`", with(|url| ours::limiter(url).name_clients())),
         ("empty `on_decision` hook", with(|url| ours::limiter(url).on_decision(|_| {}))),
         ("1,000 blocks", Ours::plain().with_blocks(1000)),

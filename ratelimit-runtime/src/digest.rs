@@ -13,6 +13,8 @@ use sha2::{Digest as _, Sha256};
 pub(crate) struct Digest([u64; 2]);
 
 impl Digest {
+    pub(crate) const ONE: Self = Self([0, 1]);
+
     /// Extends the chain by one value. Only the value has no stated length, and it comes last,
     /// so different chains never hash the same bytes.
     #[must_use]

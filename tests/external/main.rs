@@ -3,6 +3,7 @@
 mod alerts;
 mod browser;
 mod clients;
+mod crowd;
 mod hyper;
 mod lua;
 mod nginx;

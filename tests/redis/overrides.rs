@@ -63,7 +63,7 @@ async fn an_expiry_holds_on_every_instance_and_requests_make_no_extra_call() {
     assert_eq!(count(&other).await, 500);
     assert_eq!(other.get("/").times().await, [200; 49]);
     // Each instance also makes one call when it connects.
-    assert!(redis.calls("evalsha") <= 50 + 2 && redis.calls("eval") < 20);
+    assert!(redis.calls("evalsha") == 50 + 2 && redis.calls("eval") < 20);
     within(2, "it expires", async || other.limiter.overrides().is_empty()).await;
     assert_eq!(count(&other).await, 100);
 }

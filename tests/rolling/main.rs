@@ -13,7 +13,7 @@ use tower::ServiceExt;
 
 /// Each route and its count.
 const ROUTES: [(&str, usize); 8] = [
-    ("large", 400),
+    ("large", 10_000),
     ("exact", 20),
     ("coarse", 200),
     ("fixed", 20),
@@ -39,7 +39,7 @@ macro_rules! instance {
         let limiter = $version::RateLimiter::redis($redis.url()).deadline(Duration::from_secs(5));
         let limiter = limiter.build().unwrap();
         let handlers = [
-            handler!($version, 400, per = "1h", name = "large", algo = "fixed"),
+            handler!($version, 10_000, per = "1h", name = "large", algo = "fixed"),
             handler!($version, 20, per = "1h", name = "exact"),
             handler!($version, 200, per = "1h", name = "coarse", charge_on = "2xx"),
             handler!($version, 20, per = "1h", name = "fixed", algo = "fixed"),
@@ -68,7 +68,7 @@ async fn admitted(apps: &[&Router], path: &str, requests: usize) -> Vec<axum::re
     let send =
         |app: &&Router| (*app).clone().oneshot(Request::get(path).body(Body::empty()).unwrap());
     let responses = join_all(apps.iter().cycle().take(requests).map(send)).await;
-    responses.into_iter().flatten().filter(|response| response.status() != 429).collect()
+    responses.into_iter().flatten().filter(|response| ![429, 503].contains(&response.status().as_u16())).collect()
 }
 
 #[tokio::main]
@@ -82,7 +82,8 @@ async fn main() {
     let (new, new_limiter) = instance!(current, redis);
     assert_eq!(admitted(&[&new], "/exact/vip/200", 50).await.len(), 33);
 
-    for (route, count) in ROUTES {
+    // The released instance would prefetch under the first, which the end of this covers.
+    for (route, count) in ROUTES.into_iter().skip(1) {
         for (client, first, second) in [("upgrade", &old, &new), ("rollback", &new, &old)] {
             let path = format!("/{route}/{client}/200");
             let before = admitted(&[first], &path, 7).await;
@@ -105,19 +106,20 @@ async fn main() {
         assert!((count - 4..=count).contains(&served.len()), "{} on {route}", served.len());
     }
 
-    // The released instance takes prefetched units for used ones, and gets those that are returned.
-    for (route, count) in [("large", 400), ("coarse", 200)] {
-        let (path, mut served) = (format!("/{route}/busy/200"), 0);
-        for _ in 0..20 {
-            served += admitted(&[&new], &path, 1).await.len();
+    // Each takes what the other has prefetched into account, and gets the units that are returned.
+    for (client, busy, other) in [("new", &new, &old), ("old", &old, &new)] {
+        for (route, count) in [("large", 10_000), ("coarse", 200)] {
+            let (path, mut served) = (format!("/{route}/{client}/200"), 0);
+            for _ in 0..20 {
+                served += admitted(&[busy], &path, 1).await.len();
+            }
+            served += admitted(&[other], &path, count).await.len();
+            served += admitted(&[busy], &path, 2).await.len();
+            // A refusal is remembered for a second.
+            tokio::time::sleep(Duration::from_millis(1100)).await;
+            served += admitted(&[other], &path, 500).await.len();
+            assert_eq!(served, count, "{path}");
         }
-        assert!(old_limiter.peek(route, "busy").await.unwrap().remaining() < count - 20);
-        served += admitted(&[&old], &path, 500).await.len();
-        served += admitted(&[&new], &path, 2).await.len();
-        // The released instance remembers its refusal for a second.
-        tokio::time::sleep(Duration::from_millis(1100)).await;
-        served += admitted(&[&old], &path, 500).await.len();
-        assert_eq!(served as u64, count, "{path}");
     }
 
     for (client, app) in [("banned-before", &old), ("banned-after", &new)] {

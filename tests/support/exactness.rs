@@ -8,6 +8,8 @@ use ratelimit_runtime::{Charge, Override, rate_limit};
 
 use super::{App, address, at_once, instances, within};
 
+const DEAR: u64 = 9600;
+
 fn routers() -> [Router; 4] {
     instances!({
         #[rate_limit(5, per = "1h", on_store_error = "closed")]
@@ -22,10 +24,13 @@ fn routers() -> [Router; 4] {
             charge.settle(25).await;
             StatusCode::from_u16(status).unwrap()
         }
-        #[rate_limit(400, per = "1h", name = "every-prefetch")]
+        #[rate_limit(10_000, per = "1h", name = "every-prefetch")]
         async fn busy() {}
+        #[rate_limit(10_000, per = "1h", name = "every-prefetch", cost = DEAR)]
+        async fn dear() {}
         let routes = Router::new().route("/exact", get(exact)).route("/stacked", get(stacked));
-        routes.route("/busy", get(busy)).route("/metered/{status}", get(metered))
+        let routes = routes.route("/busy", get(busy)).route("/dear", get(dear));
+        routes.route("/metered/{status}", get(metered))
     })
 }
 
@@ -51,6 +56,7 @@ pub(crate) async fn assert_counts_exactly(url: &str) {
     for app in &apps {
         assert_eq!(app.get("/busy").times().await, [200; 25]);
     }
+    assert_eq!(apps[1].get("/dear").status().await, 200);
     assert_eq!(at_once(vec![apps[0].get("/busy"); 350]).await, [(200, 300), (429, 50)]);
 
     for app in &apps {

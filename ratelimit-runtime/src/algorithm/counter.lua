@@ -7,7 +7,7 @@
 local function make_counter(now, values, endings, details_keys, prefetch_keys)
   local PEEK, TEST, CHARGE, FORCE, REFUND, UNDO, KEEP = 0, 1, 2, 3, 4, 5, 6
   local UNBAN, RESET, FORGIVE, PAUSE = 7, 8, 9, 10
-  local RENEW, PEEK_PREFETCHED = 11, 12
+  local RENEW, PEEK_PREFETCHED, FIRST_TURN_STEP = 11, 12, 13
   local FIXED, TOKEN_BUCKET = 1, 2
   local TAG, HEADER, HEADER_SIZE, FOREIGN = 0xA3, '<BI7I6I7', 21, 1e14
   local NEVER = -1
@@ -162,7 +162,7 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
   local function renew()
     local wanted = banned_until > now and 0 or cost
     changed = true
-    return prefetches.renew(byte(prefetch_keys, key), log, used, capacity, wanted, charged, expiry, taken, unspent)
+    return prefetches.renew(byte(prefetch_keys, key), log, window, used, capacity, wanted, charged, expiry, taken, unspent)
   end
 
   local function forgive()
@@ -214,6 +214,10 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
   -- until some of it returns, what is held, the wait, and either the expiry of a charge or what is
   -- left of a ban.
   function counter.apply(number, blocked)
+    -- A ticket comes in place of a receipt.
+    if action >= FIRST_TURN_STEP then
+      return take_turn(now, values, endings, number, action - FIRST_TURN_STEP, charged, expiry)
+    end
     local wait, time, prefetched = 0, 0, nil
     key = number
     open()
@@ -221,7 +225,7 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     if action == CHARGE or action == TEST or action == PEEK then
       wait, time = judge()
       if action == CHARGE and wait == 0 and not blocked then time = charge() end
-      if tells_prefetched then prefetched = prefetches.awaited(byte(prefetch_keys, key), used + cost - capacity) end
+      if tells_prefetched then prefetched = prefetches.awaited(byte(prefetch_keys, key)) end
     elseif action == RENEW then
       prefetched, time = renew()
     elseif action == FORCE then

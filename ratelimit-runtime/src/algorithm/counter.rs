@@ -4,6 +4,7 @@ use super::ban::BanHistory;
 use super::bucket::Bucket;
 use super::log::Log;
 use super::low_water::LowWater;
+use super::turn::Mark;
 use super::{Action, Algorithm, Op, Period, Reading, Receipt, Terms, Verdict};
 use crate::quantity::{Micros, Moment, Units};
 
@@ -27,6 +28,8 @@ struct Details {
     /// The used units that may yet be refunded, by the time when each hold lapses.
     holds: Log,
     low_water: LowWater,
+    /// Only in the key beside a counter, which has nothing else.
+    mark: Mark,
 }
 
 impl Counter {
@@ -100,6 +103,9 @@ impl Counter {
             Action::Pause(length) => self.pause(length, now),
             Action::Unban => self.lift_ban(now),
             Action::Reset => self.reset(op, now),
+            Action::Turn(step, ticket) => {
+                return self.details.get_or_insert_default().mark.apply(step, ticket, now);
+            }
             // Counters in this process have nothing to gain from a prefetch.
             Action::Renew(_) | Action::PeekPrefetched => return reading,
         }
@@ -138,7 +144,11 @@ impl Counter {
         };
         let Some(details) = &self.details else { return usage };
         let bans = details.banned_until.max(details.history.forgotten_at);
-        usage.max(bans).max(details.holds.ends()).max(details.low_water.ends())
+        usage
+            .max(bans)
+            .max(details.holds.ends())
+            .max(details.low_water.ends())
+            .max(details.mark.lapses)
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {

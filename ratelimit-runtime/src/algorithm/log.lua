@@ -124,6 +124,10 @@ local function make_log(now)
     return newest, used
   end
 
+  function log.ends_within(time)
+    return is_fixed and used > 0 and newest < now + time
+  end
+
   -- Adds units that can be spent for `longest`, but not past the current cell or fixed window. They
   -- expire as if spent at the last moment. Gives their expiry, and that moment.
   function log.add_ahead(amount, longest)
@@ -174,10 +178,10 @@ local function make_log(now)
   end
 
   -- Takes out the cost that was added with this expiry, and gives how much of it was there.
-  function log.remove(cost, expiry, is_strict)
+  function log.remove(cost, expiry, may_follow)
     if used <= 0 or expiry <= now then return 0 end
     -- The end of a period may have moved since.
-    if has_end and #older == 0 and not is_strict then expiry = newest end
+    if #older == 0 and (has_end or may_follow and newest > expiry) then expiry = newest end
     if expiry > newest then return 0 end
     -- A merge may have moved the units to a later expiry, but never out of their cell.
     local passed, found, amount = 0, newest, units

@@ -4,7 +4,9 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
-use super::{Algorithm, CounterKey, Terms};
+use super::turn::MARK_LASTS;
+use super::{Algorithm, CounterKey, Terms, Ticket, TurnStep};
+use crate::digest::Digest;
 use crate::quantity::{Micros, Moment, Units};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,8 +38,10 @@ pub(crate) enum Action {
     /// reading's `prefetched` tells how much that was. Only a shared store gives any.
     Renew(Prefetch),
     /// As `Peek`, but the reading's `prefetched` tells the units that may soon be returned.
-    /// If the cost lacks only those, no more are prefetched for a while.
+    /// No more are prefetched for a while.
     PeekPrefetched,
+    /// On the mark beside a counter. In a check it comes before all charges.
+    Turn(TurnStep, Ticket),
 }
 
 impl Action {
@@ -78,6 +82,20 @@ impl Hash for Op {
 }
 
 impl Op {
+    /// An op on the mark beside this counter.
+    pub(crate) fn turn(counter: CounterKey, step: TurnStep, ticket: Ticket) -> Self {
+        let key = CounterKey { id: counter.id ^ Digest::ONE, ..counter };
+        Self {
+            key,
+            terms: Terms::sliding(Units::ONE, MARK_LASTS),
+            action: Action::Turn(step, ticket),
+        }
+    }
+
+    pub(crate) fn is_turn(&self) -> bool {
+        matches!(self.action, Action::Turn(..))
+    }
+
     pub(crate) fn doing(self, action: Action) -> Self {
         Self { action, ..self }
     }

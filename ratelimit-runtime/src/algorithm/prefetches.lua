@@ -6,8 +6,9 @@
 -- when the last expires, and until when a waiting request keeps new ones from being taken.
 local function make_prefetches(now, values, endings)
   local TAG, LAYOUT, SIZE, FOREIGN = 0xA6, '<BI6I7I7I7I7', 35, 1e14
-  -- How long a prefetch can be spent, and how long its return may then take.
-  local LONGEST, GRACE = 500000, 500000
+  -- How long a prefetch can be spent at most, and how long its return may then take: as a rule, and
+  -- after an outage.
+  local LONGEST, GRACE, RECOVERY = 500000, 500000, 2000000
   local pack, read = struct.pack, struct.unpack
   local prefetches = {}
 
@@ -22,36 +23,39 @@ local function make_prefetches(now, values, endings)
     return 0, 0, 0, 0, 0
   end
 
-  -- The units that are worth waiting for. If they make up for the `excess`, no more are taken for a
-  -- while, or a large cost would never find room.
-  function prefetches.awaited(key, excess)
+  -- The units that are worth waiting for. No more are taken for a while, so the answer stays true
+  -- for as long as its asker needs it.
+  function prefetches.awaited(key)
     local total, since, due, ends = open(key)
-    if due <= now then return 0 end
-    if excess > 0 and excess <= total then
-      values[key], endings[key] = pack(LAYOUT, TAG, total, since, due, ends, now + LONGEST), ends
-    end
-    return total
+    if total == 0 then ends = now + LONGEST end
+    values[key], endings[key] = pack(LAYOUT, TAG, total, since, due, ends, now + LONGEST), ends
+    return now < due + RECOVERY and total or 0
   end
 
-  -- Ends one prefetch, and takes up to `wanted` as the next: at most an eighth of what is free, and
-  -- nothing once three quarters are used. Gives how much that was, and its expiry.
-  function prefetches.renew(key, log, used, capacity, wanted, charged, expiry, taken, unspent)
+  -- Ends one prefetch, and takes up to `wanted` as the next. The bounds on that are those of
+  -- `Terms::prefetch_size`. Gives how much it was, and its expiry.
+  function prefetches.renew(key, log, window, used, capacity, wanted, charged, expiry, taken, unspent)
     local total, since, due, ends, closed_until = open(key)
     -- Otherwise the counter has been reset or lost since then.
     if taken > 0 and total > 0 and charged >= since then
       total = total > taken and total - taken or 0
-      -- A late return must not follow a moved end, since that may have passed meanwhile.
-      used = used - log.remove(unspent, expiry, now > charged + LONGEST + GRACE)
+      -- A quota may have moved the units to a later end. A late return must not follow them, since
+      -- an earlier end may have passed meanwhile.
+      used = used - log.remove(unspent, expiry, now <= charged + LONGEST + GRACE)
     end
     -- The counter has been reset at this very moment.
     if since > now then return 0, 0 end
 
     local amount, new_expiry = 0, 0
-    if wanted > 0 and closed_until <= now and 4 * used < 3 * capacity then
+    local lasts = math.min(window / 100, LONGEST)
+    -- A request that had to wait for units at the end of a fixed window would count in the next.
+    if closed_until <= now and 4 * used < 3 * capacity and not log.ends_within(5 * lasts) then
       local free = capacity - used
+      amount = math.floor(math.min(wanted, free / 8, wanted * free / (4 * used + 1)))
+    end
+    if amount > 0 then
       local last_moment
-      amount = 8 * wanted <= free and wanted or (free - free % 8) / 8
-      new_expiry, last_moment = log.add_ahead(amount, LONGEST)
+      new_expiry, last_moment = log.add_ahead(amount, lasts)
       if total == 0 then since = now end
       if last_moment + GRACE > due then due = last_moment + GRACE end
       if new_expiry > ends then ends = new_expiry end

@@ -54,8 +54,10 @@ pub(crate) struct Terms {
     pub(crate) ban: Ban,
     /// A later request may forgive the charges.
     pub(crate) is_forgivable: bool,
-    /// Instances may take units of this counter in advance, under these terms or under a larger count.
+    /// Instances may take units of this limit's counters in advance, under these terms or others.
     pub(crate) allows_prefetch: bool,
+    /// The cost is yet to be settled.
+    pub(crate) is_estimate: bool,
     /// A refusal does not hold back the other charges of its check.
     pub(crate) shadow: bool,
     /// The counter lists the cost among its holds, until it is kept or refunded or lapses.
@@ -66,10 +68,15 @@ impl Terms {
     /// A limit with room for no more requests than this is small.
     const SMALL: u64 = 32;
     /// Up to this count, every charge keeps its own expiry.
-    pub(crate) const EXACT_COUNT: Units = Units(128);
+    const EXACT_COUNT: Units = Units(128);
     /// Above that count, charges in the same hundredth of the window share the latest expiry. The
     /// cells are fixed on the clock, so that a steady client cannot push an expiry ever further.
     const CELLS: u64 = 100;
+    /// Only a limit with room for so many requests is prefetched. A smaller one gains little, and
+    /// one burst can take its client to the cap while other instances hold units.
+    pub(crate) const PREFETCHED_COUNT: Units = Units(10_000);
+    /// Under a longer window, the units that a killed process held would be missed.
+    pub(crate) const LONGEST_PREFETCHED_WINDOW: Micros = Micros(3600 * Micros::SECOND.0);
 
     /// One unit at a time from a sliding window.
     pub(crate) const fn sliding(count: Units, window: Micros) -> Self {
@@ -83,6 +90,7 @@ impl Terms {
             ban: Ban::NONE,
             is_forgivable: false,
             allows_prefetch: false,
+            is_estimate: false,
             shadow: false,
             hold: false,
         }
@@ -108,9 +116,28 @@ impl Terms {
         self.capacity <= Self::EXACT_COUNT
     }
 
-    /// Whether nothing is prefetched any more once so much is used.
-    pub(crate) fn is_near_the_cap(&self, used: Units) -> bool {
-        4 * used.0 >= 3 * self.capacity.0
+    /// Whether a prefetch may pay this cost. A listed hold needs the store.
+    #[inline]
+    pub(crate) fn is_prefetchable(&self) -> bool {
+        self.allows_prefetch
+            && (1..=self.capacity.0 / Self::PREFETCHED_COUNT.0).contains(&self.cost.0)
+            && self.window <= Self::LONGEST_PREFETCHED_WINDOW
+            && !self.has_end()
+            && !self.hold
+    }
+
+    /// How much of what an instance wants it can prefetch: at most an eighth of what is free, and
+    /// nothing once three quarters are used.
+    ///
+    /// It wants about as much as it has had of what is `used`, and can expect the same share of what
+    /// is free. It gets a part of that, so that it runs out before the client does.
+    pub(crate) fn prefetch_size(&self, wanted: Units, used: Units) -> Units {
+        let free = (self.capacity - used).0;
+        if 4 * free <= self.capacity.0 {
+            return Units::ZERO;
+        }
+        let share = u128::from(wanted.0) * u128::from(free) / u128::from(4 * used.0 + 1);
+        Units(wanted.0.min(free / 8).min(share.try_into().unwrap_or(u64::MAX)))
     }
 
     pub(crate) fn cell(&self) -> Micros {

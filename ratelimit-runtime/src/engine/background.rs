@@ -111,7 +111,7 @@ async fn follow(store: Arc<ResilientStore>, overrides: Arc<Overrides>, signals: 
     let mut last_used = now();
     loop {
         let asked = now();
-        let current_from = match overrides.refresh(&*store.inner).await {
+        let current_from = match overrides.refresh(&store).await {
             Ok(time) => {
                 store.set_time(time);
                 asked

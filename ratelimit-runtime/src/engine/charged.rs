@@ -133,6 +133,10 @@ impl Charged {
             return sent;
         }
         let op = self.claim.op;
+        if std::mem::take(&mut self.claim.op.terms.is_estimate) {
+            let kept = self.debits.iter().fold(Units::ZERO, |sum, debit| sum + debit.units());
+            engine.store.note_kept(&op, kept);
+        }
         for debit in &mut self.debits {
             // Otherwise it does not matter how soon other instances learn of it.
             sent.extend(debit.keep(&engine.store, op).filter(|_| op.terms.depends_on_holds()));

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::overrides::Amount;
-use super::{Engine, Mode};
+use super::{Context, Engine, Labels, Mode};
 use crate::algorithm::{Action, Algorithm, Ban, CounterKey, Op, Period, Terms};
 use crate::digest::Digest;
 use crate::identity::{Client, StoredClient};
@@ -70,6 +70,19 @@ pub(crate) struct Want {
 
 pub(crate) type Wants = SmallVec<[Want; 1]>;
 
+/// A direct call.
+#[derive(Default, PartialEq)]
+pub(crate) struct Call {
+    pub(crate) wants: Wants,
+    pub(crate) labels: Labels,
+}
+
+impl Call {
+    pub(crate) fn context(&self) -> Context<'_> {
+        Context { request: None, labels: &self.labels }
+    }
+}
+
 /// How many layers with a limit a request had passed when it met this one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Level(pub(crate) u32);
@@ -128,6 +141,14 @@ impl Engine {
         ask.limit.0.names().budget_id ^ self.stored_client(ask).0
     }
 
+    pub(super) fn counter_key(&self, ask: &Ask) -> CounterKey {
+        CounterKey::new(
+            ask.limit.0.names().budget_id,
+            ask.limit.0.declared.name,
+            self.stored_client(ask).0,
+        )
+    }
+
     /// A final charge. `None` if the client is not limited.
     #[inline]
     pub(crate) fn claim(&self, ask: &Ask) -> Option<Claim> {
@@ -152,7 +173,7 @@ impl Engine {
     pub(crate) fn claims(&self, wants: &[Want]) -> Claims {
         let claim = |want: &Want| {
             let awaits = Awaits { settlement: want.is_estimate, ..Awaits::NOTHING };
-            Some(Claim { awaits, ..self.claim(&want.ask)? })
+            Some(self.claim(&want.ask)?.awaiting(awaits))
         };
         wants.iter().filter_map(claim).collect()
     }
@@ -190,7 +211,8 @@ impl Engine {
             // A ban that began on trial would hit real clients when the limit is enforced.
             ban: if shadow { Ban::NONE } else { declared.ban },
             is_forgivable: declared.reset_on.is_some(),
-            allows_prefetch: declared.allows_prefetch(count, ask.quota.is_some()),
+            allows_prefetch: ask.limit.0.names().allows_prefetch,
+            is_estimate: false,
             shadow,
             hold: false,
         };
@@ -200,6 +222,13 @@ impl Engine {
 }
 
 impl Claim {
+    #[inline]
+    pub(crate) fn awaiting(mut self, awaits: Awaits) -> Self {
+        self.awaits = awaits;
+        self.op.terms.is_estimate = awaits.settlement;
+        self
+    }
+
     /// The op that charges what is not paid yet.
     pub(super) fn charge(&self) -> Op {
         let Terms { cost, capacity, .. } = self.op.terms;
@@ -232,6 +261,7 @@ impl Claim {
         self.op.terms.cost = cost;
         self.priced |= earlier.priced;
         self.awaits.settlement |= earlier.awaits.settlement;
+        self.op.terms.is_estimate = self.awaits.settlement;
     }
 
     /// Leaves one claim on each counter.

@@ -42,6 +42,7 @@ impl Engine {
     pub(super) fn check_options(&self, claims: &[Claim]) -> CheckOptions {
         CheckOptions {
             fall_back: self.strictest(claims).unwrap_or_default() == OnStoreError::Local,
+            patience: Micros::MAX,
         }
     }
 

@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind};
 use crate::identity::StoredClient;
 use crate::limit::{Limit, Names, Plan};
 use crate::quantity::{Micros, Moment, Scale, Units};
-use crate::store::{Documents, Exchange, Revision, Store};
+use crate::store::{Documents, Exchange, ResilientStore, Revision};
 
 /// Keeps the document small enough for Redis to hand over at once.
 const MAX_OVERRIDES: usize = 1000;
@@ -164,7 +164,7 @@ impl Overrides {
 
     pub(crate) async fn set(
         &self,
-        store: &dyn Store,
+        store: &ResilientStore,
         entry: StoredOverride,
         lasts: Option<Micros>,
     ) -> Result<(), Error> {
@@ -180,7 +180,7 @@ impl Overrides {
     /// Whether there was one.
     pub(crate) async fn remove(
         &self,
-        store: &dyn Store,
+        store: &ResilientStore,
         unwanted: impl Fn(&StoredOverride) -> bool,
     ) -> Result<bool, Error> {
         self.edit(store, |entries, _| {
@@ -220,7 +220,7 @@ impl Overrides {
 
     pub(crate) async fn block(
         &self,
-        store: &dyn Store,
+        store: &ResilientStore,
         entry: StoredBlock,
         lasts: Option<Micros>,
     ) -> Result<(), Error> {
@@ -234,7 +234,11 @@ impl Overrides {
     }
 
     /// Whether there was one.
-    pub(crate) async fn unblock(&self, store: &dyn Store, which: &Blocked) -> Result<bool, Error> {
+    pub(crate) async fn unblock(
+        &self,
+        store: &ResilientStore,
+        which: &Blocked,
+    ) -> Result<bool, Error> {
         self.edit(store, |entries, _| {
             entries.blocks.extract_if(.., |old| old.block == *which).count() > 0
         })
@@ -242,7 +246,7 @@ impl Overrides {
     }
 
     /// Catches up with the store, and gives its time. What the store has lost is put back.
-    pub(crate) async fn refresh(&self, store: &dyn Store) -> Result<Moment, Error> {
+    pub(crate) async fn refresh(&self, store: &ResilientStore) -> Result<Moment, Error> {
         let mut copies = self.copies.lock().await;
         let now = self.exchange(store, &mut copies, None).await?;
         if !copies.need_restoring() {
@@ -255,7 +259,7 @@ impl Overrides {
     /// `change` tells whether it has changed anything, and this whether it ever did.
     async fn edit(
         &self,
-        store: &dyn Store,
+        store: &ResilientStore,
         mut change: impl FnMut(&mut Entries, Moment) -> bool,
     ) -> Result<bool, Error> {
         let mut copies = self.copies.lock().await;
@@ -291,12 +295,14 @@ impl Overrides {
     /// Gives the store's time.
     async fn exchange(
         &self,
-        store: &dyn Store,
+        store: &ResilientStore,
         copies: &mut Copies,
         replacements: Option<Documents<Vec<u8>>>,
     ) -> Result<Moment, Error> {
-        let snapshot =
-            store.exchange(Exchange::Documents { known: copies.revisions(), replacements }).await?;
+        let snapshot = store
+            .inner
+            .exchange(Exchange::Documents { known: copies.revisions(), replacements })
+            .await?;
         for (copy, document) in copies.0.iter_mut().zip(&snapshot.values) {
             if let Some(document) = document {
                 copy.read(document, snapshot.now);
@@ -304,6 +310,7 @@ impl Overrides {
         }
         if snapshot.values.iter().any(Option::is_some) {
             self.activate(copies.live_entries(snapshot.now), snapshot.now);
+            store.wakeups.send_to_all();
         }
         Ok(snapshot.now)
     }

@@ -182,7 +182,9 @@ impl Reservation {
         // Most requests end with nothing to tell the store.
         if let Ending::Answered(fate) = ending
             && state.engine.is_none()
-            && state.charges.iter().all(|charged| fate(&charged.claim) == Fate::Kept)
+            && state.charges.iter().all(|Charged { claim, .. }| {
+                !claim.op.terms.is_estimate && fate(claim) == Fate::Kept
+            })
         {
             return Finished::Now(state.statuses());
         }

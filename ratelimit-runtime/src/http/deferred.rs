@@ -163,7 +163,7 @@ impl DeferredStage {
             let Some(claim) = engine.claim(ask) else { continue };
             labels.extend(label.take().map(|label| (claim.op.key.id, label)));
             match lacks {
-                None => claims.push(Claim { level, awaits: *awaits, ..claim }),
+                None => claims.push(Claim { level, ..claim.awaiting(*awaits) }),
                 Some(_) if claim.op.terms.shadow => {}
                 Some(subject) => return Err(Reason::Blank(subject)),
             }

@@ -3,13 +3,14 @@
 use std::future::{Ready, ready};
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
+use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::Response;
 use futures_util::future::{BoxFuture, Either};
 
 use super::Tracker;
-use super::body::HoldingBody;
+use super::body::WatchedBody;
 use super::deferred::{Deferred, DeferredStage};
 use super::grpc::{self, Protocol};
 use super::linger::{self, UnreadBody};
@@ -17,7 +18,6 @@ use super::refusal::{OurRefusal, Reason, Refusal};
 use super::responder::NO_REQUEST;
 use super::stage::{Owner, Stage};
 use super::state::{Refused, RequestState, Seen};
-use super::trailers::TrailerWatch;
 use crate::algorithm::Algorithm;
 use crate::engine::{Claims, Context, Labels, Level};
 use crate::identity::{Caller, Identity};
@@ -52,6 +52,8 @@ impl Gate {
         is_last_reader: bool,
     ) -> Result<Self, Response> {
         let (mut gate, mut identity) = Self::open(Tracker::of(parts)?, rules, owner);
+        // Nobody reads the body of such a response.
+        gate.watches_body &= parts.method != Method::HEAD;
         let state = &*gate.state;
         let Some(engine) = &state.setup.engine else { return Ok(gate) };
         state.reservation.prepare(engine).await;
@@ -105,13 +107,14 @@ impl Gate {
         });
         let by_status = |rule: &Rule| rule.limit.0.declared.watches_status();
         let has_slots = |rule: &Rule| rule.limit.algorithm() == Algorithm::Concurrent;
+        let may_outlast =
+            owner == Owner::Layer || state.setup.is_serverless || rules.iter().any(has_slots);
         let gate = Self {
             state,
             level: tracker.level,
             is_copy: tracker.is_copy,
             watches_status: rules.iter().any(by_status),
-            watches_body: tracker.level == Level(0)
-                && (owner == Owner::Layer || rules.iter().any(has_slots)),
+            watches_body: tracker.level == Level(0) && may_outlast,
             lacked_caller: false,
             deferred: None,
         };
@@ -193,17 +196,21 @@ impl Gate {
 
     /// Lets the response out.
     pub fn leave(self, mut response: Response) -> Leaving {
+        let mut awaits_trailers = false;
         if self.watches_status {
             let Self { level, is_copy, .. } = self;
             let status = grpc::outcome(&response);
             self.state.note_status(Seen { level, status, is_copy });
-            if status.is_none() {
-                response =
-                    response.map(|body| TrailerWatch::wrap(body, Arc::clone(&self.state), level));
-            }
+            awaits_trailers = status.is_none();
         }
-        if self.watches_body && self.state.reservation.has_slots() {
-            response = response.map(|body| HoldingBody::wrap(body, Arc::clone(&self.state)));
+        // Under `serverless`, a stream may own a `Charge` whose end must be delivered.
+        let is_streamed =
+            || self.state.setup.is_serverless && response.body().size_hint().exact().is_none();
+        if awaits_trailers
+            || self.watches_body && (is_streamed() || self.state.reservation.has_slots())
+        {
+            let level = awaits_trailers.then_some(self.level);
+            response = response.map(|body| WatchedBody::wrap(body, Arc::clone(&self.state), level));
         }
         self.finish_if_own(response)
     }

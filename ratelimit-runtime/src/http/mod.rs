@@ -21,7 +21,6 @@ mod setup;
 mod stage;
 mod state;
 mod tracker;
-mod trailers;
 
 pub use self::charge::Charge;
 pub(crate) use self::charge::settlement;

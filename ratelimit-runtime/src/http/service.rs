@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use axum::http::{Request, Response};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tower_service::Service;
 
@@ -65,10 +66,24 @@ pin_project_lite::pin_project! {
     }
 }
 
-/// A response that waits for the store to confirm a refund.
+/// A response that waits for the store.
 struct Confirming<B> {
     response: Response<B>,
-    confirmed: BoxFuture<'static, Arc<RequestState>>,
+    /// Gives the state back if the response is yet to be described.
+    confirmed: BoxFuture<'static, Option<Arc<RequestState>>>,
+}
+
+/// Ends the request, unless its body or a `Charge` goes on.
+fn release<B>(
+    state: Arc<RequestState>,
+    response: Response<B>,
+) -> Result<Response<B>, Box<Confirming<B>>> {
+    match state.release() {
+        None => Ok(response),
+        Some(deliveries) => {
+            Err(Box::new(Confirming { response, confirmed: deliveries.map(|()| None).boxed() }))
+        }
+    }
 }
 
 impl<F, B, E> Future for ResponseFuture<F, B>
@@ -85,21 +100,31 @@ where
             let outcome = ready!(this.inner.poll(cx));
             let Some(state) = this.state.take() else { return Poll::Ready(outcome) };
             let mut response = outcome?;
-            let Some(amendments) = state.finish(&mut response) else {
-                return Poll::Ready(Ok(response));
+            if let Some(amendments) = state.finish(&mut response) {
+                let confirmed = Box::pin(async move {
+                    state.confirm(amendments).await;
+                    Some(state)
+                });
+                Box::new(Confirming { response, confirmed })
+            } else {
+                match release(state, response) {
+                    Ok(response) => return Poll::Ready(Ok(response)),
+                    Err(confirming) => confirming,
+                }
+            }
+        };
+        loop {
+            let Poll::Ready(state) = confirming.confirmed.as_mut().poll(cx) else {
+                *this.confirming = Some(confirming);
+                return Poll::Pending;
             };
-            let confirmed = Box::pin(async move {
-                state.confirm(amendments).await;
-                state
-            });
-            Box::new(Confirming { response, confirmed })
-        };
-        let Poll::Ready(state) = confirming.confirmed.as_mut().poll(cx) else {
-            *this.confirming = Some(confirming);
-            return Poll::Pending;
-        };
-        state.describe(&mut confirming.response);
-        Poll::Ready(Ok(confirming.response))
+            let Some(state) = state else { return Poll::Ready(Ok(confirming.response)) };
+            state.describe(&mut confirming.response);
+            confirming = match release(state, confirming.response) {
+                Ok(response) => return Poll::Ready(Ok(response)),
+                Err(confirming) => confirming,
+            };
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 use super::Responder;
 use crate::engine::{Engine, Waiters};
 use crate::identity::Identities;
@@ -12,6 +14,14 @@ pub(crate) struct Setup {
     pub(crate) waiters: Waiters,
     pub(crate) identities: Identities,
     pub(crate) responder: Responder,
+    pub(crate) is_serverless: bool,
+}
+
+impl Setup {
+    /// What a response must wait for before it ends, if the process may be frozen afterwards.
+    pub(super) fn last_deliveries(&self) -> Option<BoxFuture<'static, ()>> {
+        self.engine.as_ref().filter(|_| self.is_serverless)?.store.inner.deliveries()
+    }
 }
 
 /// Each request counts references to this. Every connection has its own, since one count for all

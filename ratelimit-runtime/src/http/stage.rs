@@ -73,7 +73,7 @@ impl Stage<'_> {
                 let deferred = rest.deferred.get_or_insert_default();
                 deferred.add(ask?, rule, awaits, requester);
             } else if let Some(claim) = ask?.as_ref().and_then(|ask| self.engine.claim(ask)) {
-                claims.push(Claim { level: self.level, awaits, ..claim });
+                claims.push(Claim { level: self.level, ..claim.awaiting(awaits) });
                 if requester.identities.wants_labels {
                     labels.push((claim.op.key.id, requester.take_label()));
                 }

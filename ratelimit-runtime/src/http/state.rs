@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::http::{Response, StatusCode};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -159,6 +160,14 @@ impl RequestState {
         if let Finished::OnceConfirmed(amendments) = finished {
             self.confirm(amendments).await;
         }
+    }
+
+    /// Lets go of the request. If that leaves anything to wait for, this gives it.
+    #[inline]
+    pub(super) fn release(self: Arc<Self>) -> Option<BoxFuture<'static, ()>> {
+        let setup = self.setup.is_serverless.then(|| Arc::clone(&self.setup))?;
+        drop(self);
+        setup.last_deliveries()
     }
 
     pub(super) async fn confirm(&self, amendments: Amendments) {

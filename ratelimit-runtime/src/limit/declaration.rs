@@ -155,15 +155,15 @@ impl Declaration {
     }
 
     /// A ban or a reset must not depend on units that nobody has spent. A bucket would refill
-    /// their room. `count` is the request's own, and others
-    /// that share its counter may have another.
-    pub(crate) fn allows_prefetch(&self, count: Units, has_quota: bool) -> bool {
-        let plans = self.plans.iter().filter_map(|plan| plan.count);
-        let mut counts = [count, self.count].into_iter().chain(plans);
+    /// their room.
+    pub(super) fn allows_prefetch(&self) -> bool {
+        let mut counts = self.plans.iter().filter_map(|plan| plan.count).chain([self.count]);
         matches!(self.algorithm, Algorithm::Sliding | Algorithm::Fixed)
+            && self.calendar.is_none()
+            && self.window <= Terms::LONGEST_PREFETCHED_WINDOW
             && !self.ban.is_set()
             && self.reset_on.is_none()
-            && (has_quota || counts.any(|count| count > Terms::EXACT_COUNT))
+            && counts.any(|count| count >= Terms::PREFETCHED_COUNT)
     }
 
     /// Whether, without a `key_by`, logging in to one account could clear the guesses at another.

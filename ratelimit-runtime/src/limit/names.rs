@@ -21,6 +21,7 @@ pub(crate) struct Names {
     pub(crate) needs_address: bool,
     /// Whether any alternative needs the verifier.
     pub(crate) needs_verifier: bool,
+    pub(crate) allows_prefetch: bool,
     /// What is wrong if a different limit has the same name.
     pub(super) conflict: OnceLock<Option<String>>,
 }
@@ -75,6 +76,7 @@ impl Names {
             budget_id,
             needs_address: uses(Source::Ip),
             needs_verifier: uses(Source::ApiKey),
+            allows_prefetch: declared.allows_prefetch(),
             conflict: OnceLock::new(),
         }
     }

@@ -124,7 +124,7 @@ impl RateLimiter {
         }
         let entry = StoredBlock { block: blocked?, note, until: None };
         let Some(engine) = self.ready_engine().await else { return Ok(()) };
-        engine.overrides.block(&*engine.store.inner, entry, expires_in.map(Into::into)).await
+        engine.overrides.block(&engine.store, entry, expires_in.map(Into::into)).await
     }
 
     /// Lifts the block of exactly these clients, and tells whether there was one.
@@ -135,7 +135,7 @@ impl RateLimiter {
     pub async fn unblock(&self, block: Block) -> Result<bool, Error> {
         let blocked = block.blocked?;
         let Some(engine) = self.ready_engine().await else { return Ok(false) };
-        engine.overrides.unblock(&*engine.store.inner, &blocked).await
+        engine.overrides.unblock(&engine.store, &blocked).await
     }
 
     /// The blocks that are in force on this instance, oldest first.

@@ -43,6 +43,7 @@ pub struct Builder {
     max_queued: usize,
     max_waiting: usize,
     prefetch: bool,
+    is_serverless: bool,
     #[cfg(feature = "redis")]
     pub(super) connector: Connector,
     memory: MemoryCap,
@@ -69,6 +70,7 @@ impl Builder {
             max_queued: 32_768,
             max_waiting: 100_000,
             prefetch: true,
+            is_serverless: std::env::var_os("AWS_LAMBDA_FUNCTION_NAME").is_some(),
             #[cfg(feature = "redis")]
             connector: Connector::default(),
             memory: MemoryCap { bytes: 256_000_000, clients: 1_000_000 },
@@ -107,9 +109,21 @@ impl Builder {
     /// from them without a round trip. It does by default, and the limit holds exactly either way.
     ///
     /// Turn it off if `X-RateLimit-Remaining` and usage figures must be exact across instances at
-    /// every moment, or on a host that freezes the process between requests.
+    /// every moment. Only limits with a count of 10,000 or more, and a window of an hour or less, are
+    /// ever prefetched.
     pub fn prefetch(self, prefetch: bool) -> Self {
         Self { prefetch, ..self }
+    }
+
+    /// Says that the host may freeze the process once a response has ended. It is true by default on
+    /// AWS Lambda, and false elsewhere.
+    ///
+    /// Nothing is prefetched then, and a response ends only when Redis has all refunds, settlements
+    /// and freed slots, or after one [`deadline`](Self::deadline). If the app drops a
+    /// [`Decision`](crate::Decision) outside a request, or a [`Charge`](crate::Charge) after its
+    /// response, it must await [`shutdown`](RateLimiter::shutdown) itself.
+    pub fn serverless(self, is_serverless: bool) -> Self {
+        Self { is_serverless, ..self }
     }
 
     /// How many checks may wait for one Redis node that is answering; 32,768 by default. The
@@ -119,7 +133,8 @@ impl Builder {
     }
 
     /// How many direct calls may [wait for a limit](crate::Check::wait_up_to) at once; 100,000 by
-    /// default. The next is refused as unavailable.
+    /// default, if a quarter of [`max_memory`](Self::max_memory) has room for them. The next is refused as
+    /// unavailable.
     pub fn max_waiting(self, max_waiting: usize) -> Self {
         Self { max_waiting, ..self }
     }
@@ -131,7 +146,7 @@ impl Builder {
         self
     }
 
-    /// The most memory that the limiter uses for counters, caches and refunds that wait, in bytes:
+    /// The most memory that the limiter uses for counters, caches, and calls and refunds that wait, in bytes:
     /// at least 1 MB, and 256 MB by default. Memory is taken as it is needed.
     ///
     /// At the cap, expired counters go first, and then those of the limit that takes the most. Of
@@ -309,7 +324,7 @@ impl Builder {
         let entry = |change: &Override| change.entry(identities.grouping, secret, &limits);
         let overrides = Overrides::new(self.overrides.iter().map(entry).collect::<Result<_, _>>()?);
 
-        let (local, outbox) = self.memory.for_shared_store(self.prefetch);
+        let (local, outbox) = self.memory.for_shared_store(self.prefetch && !self.is_serverless);
         let store = match self.store {
             #[cfg(feature = "redis")]
             StoreChoice::Redis(target) => {
@@ -341,8 +356,14 @@ impl Builder {
             names_clients,
         };
         let engine = store.map(|store| Engine::new(store, settings));
-        let waiters = Waiters::new(self.max_waiting);
-        Ok(RateLimiter(Arc::new(Setup { engine, waiters, identities, responder: self.responder })))
+        let waiters = Waiters::new(self.max_waiting, self.memory.for_waiters());
+        Ok(RateLimiter(Arc::new(Setup {
+            engine,
+            waiters,
+            identities,
+            responder: self.responder,
+            is_serverless: self.is_serverless,
+        })))
     }
 
     fn check_ranges(&self) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Decision, RateLimiter};
-use crate::engine::{Context, Engine, Labels, Reservation, Want, Wants};
+use crate::engine::{Call, Engine, Reservation, Want};
 use crate::identity::{Identities, ToKey};
 use crate::limit::{Limit, Quota};
 use crate::observe;
@@ -34,8 +34,7 @@ impl RateLimiter {
     /// # Ok(()) }
     /// ```
     pub fn check(&self, limit: &Limit, key: impl ToKey) -> Check<'_> {
-        Check { limiter: self, wants: Wants::new(), labels: Labels::new(), patience: None }
-            .and(limit, key)
+        Check { limiter: self, call: Call::default(), patience: None }.and(limit, key)
     }
 }
 
@@ -57,8 +56,7 @@ impl RateLimiter {
 #[must_use = "a check does nothing until it is awaited"]
 pub struct Check<'a> {
     limiter: &'a RateLimiter,
-    wants: Wants,
-    labels: Labels,
+    call: Call,
     patience: Option<Micros>,
 }
 
@@ -75,9 +73,9 @@ impl Check<'_> {
         let Identities { grouping, wants_labels, .. } = self.limiter.0.identities;
         let ask = self.limiter.ask(*limit, &key, key.client(*limit, grouping));
         if let Some(engine) = self.limiter.0.engine.as_ref().filter(|_| wants_labels) {
-            self.labels.push((engine.counter(&ask), key.label(*limit, grouping)));
+            self.call.labels.push((engine.counter(&ask), key.label(*limit, grouping)));
         }
-        self.wants.push(Want { ask, is_estimate: false });
+        self.call.wants.push(Want { ask, is_estimate: false });
         self
     }
 
@@ -102,25 +100,26 @@ impl Check<'_> {
     /// that this would take longer than `patience`. Waiting starts no ban.
     ///
     /// On each instance, the calls that wait for the same limits and clients are served in the order
-    /// in which they were first polled, with one check in flight for them all. Calls that do not wait
-    /// are not held behind them. Dropping the future gives up its place, and costs nothing. Beyond
+    /// in which they were first polled, with one check in flight for them all. Those on other instances,
+    /// or with other limits beside, take turns with them. Calls that do not wait are not held behind
+    /// them. Dropping the future gives up its place, and costs nothing. Beyond
     /// [`max_waiting`](crate::Builder::max_waiting), a call is refused as unavailable.
     pub fn wait_up_to(self, patience: Duration) -> Self {
         Self { patience: Some(patience.into()), ..self }
     }
 
     fn with_last(mut self, change: impl FnOnce(&mut Want)) -> Self {
-        if let Some(last) = self.wants.last_mut() {
+        if let Some(last) = self.call.wants.last_mut() {
             change(last);
         }
         self
     }
 
     fn find_mistake(&self) -> Result<(), &'static str> {
-        if self.wants.len() > MAX_LIMITS {
+        if self.call.wants.len() > MAX_LIMITS {
             return Err("a direct call has more than 32 limits; split it");
         }
-        self.wants.iter().try_for_each(|Want { ask, .. }| {
+        self.call.wants.iter().try_for_each(|Want { ask, .. }| {
             ask.quota.as_ref().map_or(Ok(()), |quota| quota.check(ask.limit.algorithm()))
         })
     }
@@ -128,19 +127,10 @@ impl Check<'_> {
     async fn attempt(self, engine: &Arc<Engine>) -> Decision {
         let reservation = Reservation::default();
         reservation.prepare(engine).await;
-        let charged =
-            reservation.charge(engine, &mut engine.claims(&self.wants), self.context()).await;
-        Decision::new(charged.map(|()| reservation), engine, &self.wants)
-    }
-
-    async fn wait(self, engine: &Arc<Engine>, patience: Micros) -> Decision {
-        let charged =
-            engine.wait_for(&self.limiter.0.waiters, &self.wants, patience, self.context()).await;
-        Decision::new(charged, engine, &self.wants)
-    }
-
-    fn context(&self) -> Context<'_> {
-        Context { request: None, labels: &self.labels }
+        let charged = reservation
+            .charge(engine, &mut engine.claims(&self.call.wants), self.call.context())
+            .await;
+        Decision::new(charged.map(|()| reservation), engine, &self.call.wants)
     }
 }
 
@@ -156,14 +146,20 @@ impl<'a> IntoFuture for Check<'a> {
         match (&self.limiter.0.engine, self.patience) {
             (None, _) => Box::pin(ready(Decision::UNLIMITED)),
             (Some(engine), None) => Box::pin(self.attempt(engine)),
-            (Some(engine), Some(patience)) => Box::pin(self.wait(engine, patience)),
+            (Some(engine), Some(patience)) => {
+                let (waiters, mut call) = (&self.limiter.0.waiters, Arc::new(self.call));
+                Box::pin(async move {
+                    let charged = engine.wait_for(waiters, &mut call, patience).await;
+                    Decision::new(charged, engine, &call.wants)
+                })
+            }
         }
     }
 }
 
 impl std::fmt::Debug for Check<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let limits: Vec<Limit> = self.wants.iter().map(|want| want.ask.limit).collect();
+        let limits: Vec<Limit> = self.call.wants.iter().map(|want| want.ask.limit).collect();
         f.debug_struct("Check").field("limits", &limits).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,4 @@
-//! How `max_memory` is divided. What the shares leave over is for the allocator's own overhead,
-//! and for the checks that wait.
+//! How `max_memory` is divided. What the shares leave over is for the allocator's own overhead.
 
 use crate::store::{Capacity, LocalCapacity, Outbox};
 
@@ -11,21 +10,25 @@ pub(super) struct MemoryCap {
 
 impl MemoryCap {
     pub(super) fn for_memory_store(self) -> Capacity {
-        self.table(68)
+        self.table(62)
     }
 
     pub(super) fn for_shared_store(self, prefetches: bool) -> (LocalCapacity, Outbox) {
         let local = LocalCapacity {
-            counters: self.table(26),
+            counters: self.table(16),
             last_seen: self.table(26),
-            refusal_bytes: self.percent(3),
-            prefetch_bytes: prefetches.then_some(self.percent(8)),
+            refusal_bytes: self.percent(2),
+            prefetch_bytes: prefetches.then_some(self.percent(4)),
         };
         (local, Outbox::new(self.percent(18)))
     }
 
     pub(super) fn for_verifier(self) -> usize {
         self.percent(10)
+    }
+
+    pub(super) fn for_waiters(self) -> usize {
+        self.percent(24)
     }
 
     fn table(self, percent: usize) -> Capacity {

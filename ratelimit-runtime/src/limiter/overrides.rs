@@ -180,7 +180,7 @@ impl RateLimiter {
             return change.subject(grouping, KeySecret::default()).map(drop);
         };
         let (entry, lasts) = change.entry(grouping, engine.secret, &engine.limits)?;
-        engine.overrides.set(&*engine.store.inner, entry, lasts).await
+        engine.overrides.set(&engine.store, entry, lasts).await
     }
 
     /// Removes the stored override with the limit, client and plan of `which`, and tells whether there
@@ -193,7 +193,7 @@ impl RateLimiter {
         let name = which.limit.trim();
         let Some(engine) = self.ready_engine().await else { return Ok(false) };
         let overrides = &engine.overrides;
-        let store = &*engine.store.inner;
+        let store = &engine.store;
         let limit = match registry::find(name) {
             Ok(limit) => limit,
             Err(_) if overrides.list().iter().any(|old| old.limit == name) => {

@@ -21,10 +21,12 @@ use super::network::Server;
 use super::{INSTANCES, pass};
 use crate::{Limit, Override, Quota, limit};
 
-static SECONDS: Limit = limit!(200, per = "2s", name = "busy-seconds", crate = crate);
-static MINUTE: Limit = limit!(200, per = "1m", name = "busy-minute", crate = crate);
-static HOURLY: Limit = limit!(200, per = "1h", name = "busy-hour", crate = crate);
-static CALENDAR: Limit = limit!(200, per = "calendar hour", name = "busy-calendar", crate = crate);
+static SECONDS: Limit = limit!(20_000, per = "2s", name = "busy-seconds", crate = crate);
+static MINUTE: Limit = limit!(20_000, per = "1m", name = "busy-minute", crate = crate);
+static HOURLY: Limit = limit!(20_000, per = "1h", name = "busy-hour", crate = crate);
+/// It is never prefetched.
+static CALENDAR: Limit =
+    limit!(20_000, per = "calendar hour", name = "busy-calendar", crate = crate);
 /// Stacked on some calls, to refuse them after they have drawn on a prefetch.
 static BESIDE: Limit = limit!(2, per = "1s", name = "busy-beside", crate = crate);
 
@@ -66,8 +68,8 @@ pub(super) async fn simulate(seed: u64, redis: &Redis) -> Log {
         fleet,
         clock,
         limit,
-        quota: 200.into(),
-        largest_count: 200.into(),
+        quota: 20_000.into(),
+        largest_count: 20_000.into(),
         log: log.into(),
     });
     let (has_faults, has_operator) = (rng.bool(), rng.bool());
@@ -98,15 +100,15 @@ pub(super) async fn simulate(seed: u64, redis: &Redis) -> Log {
 }
 
 impl Scene {
-    /// Runs of calls on one instance, so that it prefetches and may then go quiet, and bursts on all.
+    /// Runs of calls on one instance, so that it prefetches and may then go quiet, and bursts of dearer ones on all.
     async fn crowd(self: Arc<Self>, mut rng: Rng, end: u64, may_pause: bool) {
         let mut calls = Vec::new();
         while self.clock.now() < end {
             let is_burst = rng.u8(..8) == 0;
             let (place, gap) = (rng.usize(..INSTANCES), rng.choice([1, 3, 10, 40]).unwrap());
-            for _ in 0..if is_burst { rng.u8(20..120) } else { rng.u8(5..30) } {
+            for _ in 0..if is_burst { rng.u8(20..120) } else { rng.u8(10..50) } {
                 let place = if is_burst { rng.usize(..INSTANCES) } else { place };
-                calls.push(tokio::spawn(Arc::clone(&self).call(place, rng.fork())));
+                calls.push(tokio::spawn(Arc::clone(&self).call(place, is_burst, rng.fork())));
                 if !is_burst {
                     pass(gap).await;
                 }
@@ -123,9 +125,14 @@ impl Scene {
         }
     }
 
-    async fn call(self: Arc<Self>, place: usize, mut rng: Rng) {
+    async fn call(self: Arc<Self>, place: usize, is_dear: bool, mut rng: Rng) {
         let limiter = &self.fleet.instance(place).limiter;
-        let (cost, sent) = (rng.choice([1, 1, 1, 1, 2, 3]).unwrap(), self.clock.now());
+        let cost = if is_dear {
+            rng.u64(8..1600) >> rng.u8(..4)
+        } else {
+            rng.choice([1, 1, 1, 1, 1, 2]).unwrap()
+        };
+        let sent = self.clock.now();
         let mut check = limiter.check(&self.limit, CLIENT).estimate(cost);
         check = check.quota(Quota::new(self.quota.load(Relaxed)));
         if rng.u8(..10) == 0 {
@@ -147,7 +154,10 @@ impl Scene {
                 decision.refund().await;
                 Answer::Undone
             }
-            Ok(decision) if decision.is_allowed() => Answer::Admitted,
+            Ok(decision) if decision.is_allowed() => {
+                decision.settle(cost).await;
+                Answer::Admitted
+            }
             Ok(_) if count.is_some_and(|count| count > BESIDE.count()) => Answer::Refused,
             _ => Answer::Undone,
         };
@@ -164,7 +174,7 @@ impl Scene {
         for _ in 0..2 {
             pass(rng.u64(..ACT / 2)).await;
             let limiter = &self.fleet.instance(rng.usize(..INSTANCES)).limiter;
-            let count = rng.u64(130..=LARGEST_COUNT);
+            let count = rng.u64(13_000..=LARGEST_COUNT);
             let change = rng.u8(..3);
             if change < 2 {
                 self.largest_count.fetch_max(count, Relaxed);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::oracle::{MEMORY, ensure};
 
 pub(super) const HOUR: u64 = 3_600_000;
-pub(super) const LARGEST_COUNT: u64 = 300;
+pub(super) const LARGEST_COUNT: u64 = 30_000;
 /// How long prefetched units can be spent.
 const PREFETCH: u64 = 500;
 /// How soon all that is owed has arrived: on a good network, and after a fault.

@@ -8,6 +8,7 @@ mod busy;
 mod busy_oracle;
 mod calendar;
 mod clients;
+mod comparison;
 mod connection;
 mod documents;
 mod faults;
@@ -16,6 +17,8 @@ mod logins;
 mod network;
 mod oracle;
 mod prefetch;
+mod scene;
+mod waiting;
 
 use std::ops::Range;
 use std::sync::Arc;

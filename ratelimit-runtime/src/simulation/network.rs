@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -52,6 +54,8 @@ impl Fault {
 pub(super) struct Server {
     stream: std::net::TcpStream,
     clock: Stopwatch,
+    /// The time that Redis was last told.
+    told: Option<Duration>,
     /// It refuses a call whose keys have different tags.
     is_sharded: bool,
     /// By the hash of a script: the hash of that script with the clock.
@@ -67,6 +71,7 @@ impl Server {
         Arc::new(Mutex::new(Self {
             stream,
             clock,
+            told: None,
             is_sharded,
             scripts: HashMap::new(),
             commands: Vec::new(),
@@ -76,6 +81,7 @@ impl Server {
     /// As a restart without persistence does.
     pub(super) fn forget_everything(&mut self) {
         self.scripts.clear();
+        self.told = None;
         self.exchange(&[vec![b"FLUSHALL".into()]]);
     }
 
@@ -98,6 +104,9 @@ impl Server {
             };
             command[1].clone_from(hash);
             command[0] = b"EVALSHA".into();
+        }
+        if self.told.replace(self.clock.elapsed()) == Some(self.clock.elapsed()) {
+            return self.exchange(&[command]);
         }
         let now = (START + self.clock.elapsed().as_micros()).to_string();
         self.exchange(&[vec![b"SET".into(), b"clock".into(), now.into()], command])
@@ -162,6 +171,8 @@ pub(super) struct Link {
     fault: Mutex<Option<Fault>>,
     /// How late each reply is, and how long Redis takes over each call.
     pace: Mutex<(u64, u64)>,
+    /// Whether calls take up to two milliseconds on their way.
+    has_jitter: AtomicBool,
     rng: Mutex<Rng>,
 }
 
@@ -175,6 +186,7 @@ impl Link {
             server: Arc::clone(server),
             fault: None.into(),
             pace: Mutex::default(),
+            has_jitter: true.into(),
             rng: rng.into(),
         });
         let (connect, mut connections) = unbounded_channel();
@@ -193,6 +205,11 @@ impl Link {
 
     pub(super) fn set_pace(&self, delay: u64, work: u64) {
         *self.pace.lock() = (delay, work);
+    }
+
+    /// As on loopback, where thousands of round trips fit in the life of a prefetch.
+    pub(super) fn make_instant(&self) {
+        self.has_jitter.store(false, Relaxed);
     }
 
     fn fault(&self) -> Option<Fault> {
@@ -214,7 +231,9 @@ impl Link {
         });
         let mut buffer = Vec::new();
         while calls.read_buf(&mut buffer).await.is_ok_and(|read| read > 0) {
-            pass(self.random(3)).await;
+            if self.has_jitter.load(Relaxed) {
+                pass(self.random(3)).await;
+            }
             while let Some((length, command)) = frame(&buffer) {
                 buffer.drain(..length);
                 let (delay, work) = *self.pace.lock();

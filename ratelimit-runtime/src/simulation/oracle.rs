@@ -14,8 +14,6 @@ pub(super) const MEMORY: u64 = 1000;
 const DELIVERY: u64 = 60;
 const RECOVERY: u64 = 1300;
 const LEASE: u64 = 6000;
-/// How long after its last request an instance may hold prefetched units.
-const PREFETCH: u64 = 800;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -89,12 +87,7 @@ pub(super) fn judge(history: &History) -> Result<(), String> {
 
 /// By when Redis must have what the request's end left owing.
 pub(super) fn delivered(history: &History, request: &Request) -> u64 {
-    delivered_if_sent(history, request, request.ended)
-}
-
-/// The same for what its instance sends at a later time.
-fn delivered_if_sent(history: &History, request: &Request, time: u64) -> u64 {
-    let mut due = time + DELIVERY;
+    let mut due = request.ended + DELIVERY;
     for trouble in history.troubles.iter().filter(|trouble| trouble.instance == request.instance) {
         if trouble.from <= due && trouble.to + RECOVERY >= request.sent {
             due = due.max(trouble.to + RECOVERY);
@@ -214,22 +207,7 @@ impl<'a> Account<'a> {
             |request: &&&Request| self.rule.name != "local" || !met_trouble(self.history, request);
         let least =
             self.requests.iter().filter(is_shared).map(|request| self.kept(request).0).sum();
-        let most = self.requests.iter().map(|request| self.kept(request).1);
-        let lost = self.history.crashes.iter().map(|&(instance, _)| self.lost_prefetch(instance));
-        (least, most.chain(lost).sum())
-    }
-
-    /// The most that an instance can have prefetched and not returned when it crashed.
-    fn lost_prefetch(&self, instance: usize) -> u64 {
-        let its_own: Vec<_> = self.requests.iter().filter(|it| it.instance == instance).collect();
-        let is_cut_short = |request: &&&Request| {
-            delivered_if_sent(self.history, request, request.ended + PREFETCH) == FOREVER
-        };
-        if self.capacity <= 128 || its_own.len() <= 4 || !its_own.iter().any(is_cut_short) {
-            return 0;
-        }
-        let used = its_own.len() as u64 * self.rule.cost;
-        (2 * used).min(self.capacity / 8)
+        (least, self.requests.iter().map(|request| self.kept(request).1).sum())
     }
 
     /// Promise 1.

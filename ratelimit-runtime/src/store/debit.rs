@@ -3,6 +3,7 @@
 //! Each change is on its way when its method returns, and arrives once, even after an outage.
 
 use super::job::Answer;
+use super::prefetch::Unspent;
 use super::{Delivery, Origin, Reply, ResilientStore};
 use crate::algorithm::{Action, Algorithm, Op, Reading, Receipt};
 use crate::quantity::Units;
@@ -27,12 +28,13 @@ enum Proof {
 pub(crate) struct Amendment {
     reply: Reply,
     /// What the store's reading will include of this instance's prefetch.
-    unspent: Units,
+    unspent: Unspent,
 }
 
 impl Amendment {
     fn new(store: &ResilientStore, op: &Op, reply: Reply) -> Self {
-        let unspent = if let Reply::Pending(_) = reply { store.unspent(op) } else { Units::ZERO };
+        let unspent =
+            if let Reply::Pending(_) = reply { store.unspent(op) } else { Unspent::Nothing };
         Self { reply, unspent }
     }
 
@@ -55,8 +57,9 @@ impl Amendment {
     }
 
     fn reading(&self, answer: Answer) -> Option<Reading> {
-        let reading = answer.ok()?.pop()?;
-        Some(Reading { used: reading.used - self.unspent, ..reading })
+        let mut reading = answer.ok()?.pop()?;
+        self.unspent.leave_out_of(&mut reading);
+        Some(reading)
     }
 }
 
@@ -146,7 +149,7 @@ impl Debit {
         let receipt = match &self.proof {
             Proof::Receipt(receipt) => Some(*receipt),
             Proof::Awaited(reply) if reply.is_under_way() => return,
-            Proof::Awaited(reply) => reply.peek().and_then(|all| all.ok()?.last()?.receipt()),
+            Proof::Awaited(reply) => reply.last_reading().and_then(|last| last.receipt()),
         };
         let charge = charge.costing(self.units);
         // The default receipt has expired, so refunding it does nothing.

@@ -55,7 +55,7 @@ impl Fallback {
     /// Notes what the shared store answered to a check, at a `steady_time`.
     pub(super) fn note(&self, check: &[Op], readings: &[Reading], heard: Moment) {
         let now = self.counters.corrected(heard);
-        for (op, reading) in check.iter().zip(readings) {
+        for (op, reading) in check.iter().zip(readings).filter(|(op, _)| !op.is_turn()) {
             let terms = &op.terms;
             let oldest = now + reading.reset.min(terms.window) - terms.window;
             let of_windows = |windows| Micros(terms.window.0.saturating_mul(windows));

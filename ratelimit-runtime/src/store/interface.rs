@@ -38,6 +38,12 @@ pub(crate) trait Store: Send + Sync {
         Box::pin(ready(()))
     }
 
+    /// Ends when the store has what it is owed by now, or after a deadline. `None` if that is nothing,
+    /// or the store is out.
+    fn deliveries(&self) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
     /// Has each flush call `submit_the_rest`, again and again for as long as it waits.
     fn before_flush(&self, _submit_the_rest: Box<dyn Fn() + Send + Sync>) {}
 

@@ -2,12 +2,13 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
 use super::Fault;
-use crate::algorithm::{Op, Ops, Readings, reversals};
+use crate::algorithm::{Op, Ops, Reading, Readings, reversals};
 use crate::observe::{self, Throttle};
 use crate::quantity::Micros;
 
@@ -51,6 +52,11 @@ impl Reply {
             Self::Ready(answer) => Some(answer.clone()),
             Self::Pending(reply_state) => reply_state.lock().answer.clone(),
         }
+    }
+
+    /// `None` unless the store has answered.
+    pub(super) fn last_reading(&self) -> Option<Reading> {
+        self.peek()?.ok()?.pop()
     }
 
     /// How long the store took to answer, which leaves out any delay in the app.
@@ -155,6 +161,8 @@ impl Drop for Job {
 pub(crate) struct Outbox {
     /// Each permit that is taken counts a reference to this.
     taken: Arc<()>,
+    /// How many permits there have ever been.
+    issued: AtomicUsize,
     capacity: usize,
     overflows: Throttle,
 }
@@ -169,6 +177,7 @@ impl Outbox {
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
             taken: Arc::new(()),
+            issued: 0.into(),
             capacity: bytes / Self::JOB_BYTES,
             overflows: Throttle::default(),
         }
@@ -191,7 +200,14 @@ impl Outbox {
 
     /// A permit for work that may lead to owed jobs. Its own bound is elsewhere.
     pub(super) fn permit(&self) -> Permit {
-        Permit(Arc::clone(&self.taken))
+        let permit = Permit(Arc::clone(&self.taken));
+        self.issued.fetch_add(1, Ordering::Release);
+        permit
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn issued(&self) -> usize {
+        self.issued.load(Ordering::Acquire)
     }
 
     pub(super) fn len(&self) -> usize {

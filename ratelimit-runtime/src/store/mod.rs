@@ -12,13 +12,13 @@ mod origin;
 mod prefetch;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
-mod refunds;
 mod refusals;
 mod resilient;
 mod shared;
 mod shared_check;
 mod switch;
 mod table;
+mod wakeups;
 
 pub(crate) use self::debit::{Amendment, Debit};
 pub(crate) use self::document::{Documents, Exchange, Revision, Snapshot};

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use futures_util::future::select;
 use tokio::runtime::Handle;
 
-use super::refunds::RefundSignals;
+use super::prefetch::Unspent;
 use super::shared::SharedStore;
 use super::shared_check::{Unanswered, answer_at_once, sleep};
+use super::wakeups::Wakeups;
 use super::{Capacity, Delivery, Fault, LocalCapacity, MemoryStore, Origin, Reply, Store};
 use crate::algorithm::{Op, Readings};
 use crate::quantity::{Micros, Moment, Units};
 
 pub(crate) struct ResilientStore {
     pub(crate) inner: Arc<dyn Store>,
-    pub(crate) refunds: RefundSignals,
+    pub(crate) wakeups: Wakeups,
     kind: Kind,
 }
 
@@ -28,13 +29,13 @@ enum Kind {
 impl ResilientStore {
     pub(crate) fn in_memory(capacity: Capacity) -> Self {
         let memory = Arc::new(MemoryStore::new(capacity));
-        Self { inner: memory.clone(), refunds: RefundSignals::new(), kind: Kind::Memory(memory) }
+        Self { inner: memory.clone(), wakeups: Wakeups::new(), kind: Kind::Memory(memory) }
     }
 
     pub(crate) fn around(inner: impl Store + 'static, capacity: LocalCapacity) -> Self {
         let inner: Arc<dyn Store> = Arc::new(inner);
         let shared = SharedStore::new(Arc::clone(&inner), capacity);
-        Self { inner, refunds: RefundSignals::new(), kind: Kind::Shared(Box::new(shared)) }
+        Self { inner, wakeups: Wakeups::new(), kind: Kind::Shared(Box::new(shared)) }
     }
 
     /// Charges all or nothing, if this process can decide that. If not, [`Unanswered::check`] must
@@ -55,6 +56,14 @@ impl ResilientStore {
         self.send_exact(peeks)
     }
 
+    /// Sets or removes a waiter's mark, in the store that `origin` names. It is not worth a second try.
+    pub(crate) fn send_turn(&self, op: Op, origin: Origin) {
+        match &self.kind {
+            Kind::Shared(shared) if origin == Origin::Fallback => drop(shared.fallback.run(&[op])),
+            _ => drop(self.inner.submit(&[op], Delivery::Timely)),
+        }
+    }
+
     /// Pauses, unbans or resets. The local counts change only if the store's have.
     pub(crate) async fn operate(&self, op: Op) -> Result<(), Fault> {
         self.send_exact(&[op]).await?;
@@ -62,7 +71,7 @@ impl ResilientStore {
             shared.fallback.operate(&op);
             shared.refusals.forget(&op.key);
         }
-        self.refunds.send(&op.key);
+        self.wakeups.send(&op.key);
         Ok(())
     }
 
@@ -116,7 +125,7 @@ impl ResilientStore {
             Kind::Shared(shared) => shared.amend(ops, delivery),
         };
         if let Some(op) = ops.last().filter(|op| op.makes_room()) {
-            self.refunds.send(&op.key);
+            self.wakeups.send(&op.key);
         }
         reply
     }
@@ -128,21 +137,26 @@ impl ResilientStore {
         }
     }
 
-    /// How much of what the store tells as used this instance has only prefetched.
-    pub(super) fn unspent(&self, op: &Op) -> Units {
+    /// Takes note of what the estimate of `op` has come to, for the size of later prefetches.
+    pub(crate) fn note_kept(&self, op: &Op, units: Units) {
+        if let Kind::Shared(shared) = &self.kind
+            && let Some(prefetcher) = &shared.prefetcher
+        {
+            prefetcher.note_kept(op, units);
+        }
+    }
+
+    pub(super) fn unspent(&self, op: &Op) -> Unspent {
         match &self.kind {
-            Kind::Shared(shared) if op.terms.allows_prefetch => shared
-                .prefetcher
-                .as_ref()
-                .map_or(Units::ZERO, |prefetcher| prefetcher.unspent(&op.key)),
-            _ => Units::ZERO,
+            Kind::Shared(shared) => shared.unspent(op),
+            Kind::Memory(_) => Unspent::Nothing,
         }
     }
 
     fn send_exact(&self, ops: &[Op]) -> Reply {
         match &self.kind {
             Kind::Memory(memory) => memory.submit(ops, Delivery::Timely),
-            Kind::Shared(shared) => shared.send_exact(ops, Delivery::Timely),
+            Kind::Shared(shared) => shared.send_exact(ops),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::fallback::Fallback;
-use super::prefetch::Prefetcher;
+use super::prefetch::{Prefetcher, Shortages, Unspent};
 use super::refusals::Refusals;
 use super::{Capacity, Delivery, Reply, Store};
 use crate::algorithm::{Op, Reading, Readings};
@@ -26,6 +26,7 @@ pub(super) struct SharedStore {
     pub(super) inner: Arc<dyn Store>,
     pub(super) refusals: Refusals,
     pub(super) prefetcher: Option<Arc<Prefetcher>>,
+    pub(super) shortages: Shortages,
     pub(super) fallback: Arc<Fallback>,
 }
 
@@ -36,6 +37,7 @@ impl SharedStore {
         Self {
             refusals: Refusals::new(capacity.refusal_bytes),
             prefetcher: inner.runtime().zip(capacity.prefetch_bytes).map(start),
+            shortages: Shortages::default(),
             fallback,
             inner,
         }
@@ -56,14 +58,19 @@ impl SharedStore {
         readings
     }
 
+    pub(super) fn unspent(&self, op: &Op) -> Unspent {
+        let prefetcher = self.prefetcher.as_ref().filter(|_| op.terms.allows_prefetch);
+        prefetcher.map(|prefetcher| prefetcher.unspent(&op.key)).unwrap_or_default()
+    }
+
     /// Sends ops that read or replace whole counters, once this instance has returned its prefetches.
-    pub(super) fn send_exact(&self, ops: &[Op], delivery: Delivery) -> Reply {
+    pub(super) fn send_exact(&self, ops: &[Op]) -> Reply {
         if let Some(prefetcher) = &self.prefetcher {
             for op in ops {
                 prefetcher.give_up(&op.key);
             }
         }
-        self.inner.submit(ops, delivery)
+        self.inner.submit(ops, Delivery::Timely)
     }
 
     /// Changes one counter after the fact.

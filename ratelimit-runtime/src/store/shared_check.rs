@@ -1,25 +1,31 @@
 //! One check against a shared store, from what this instance knows to the store's last word.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
 
-use super::prefetch::{Shortage, is_doubtful};
+use super::prefetch::{Doubt, Unspent, is_doubtful};
 use super::refusals::Asked;
 use super::shared::SharedStore;
 use super::{Delivery, Fault, Origin, Reply, Store};
-use crate::algorithm::{Action, Op, Ops, Reading, Readings, Receipt, is_refused, reversals};
+use crate::algorithm::{
+    Action, Op, Ops, Reading, Readings, Receipt, Verdict, is_refused, reversals,
+};
 use crate::observe;
-use crate::quantity::Micros;
+use crate::quantity::{Micros, Units};
 
-/// The pauses of a check that waits for prefetched units, in milliseconds. Together they outlast
-/// any prefetch and its return.
-const PAUSES: [u64; 14] = [5, 10, 20, 40, 80, 80, 80, 80, 100, 100, 100, 100, 100, 100];
+/// How long a check waits for prefetched units at most. That outlasts any prefetch and its return.
+const LONGEST_WAIT: Micros = Micros(900_000);
 
 #[derive(Clone, Copy)]
 pub(crate) struct CheckOptions {
     /// Decide in this instance during an outage.
     pub(crate) fall_back: bool,
+    /// A shorter bound on the wait for prefetched units.
+    pub(crate) patience: Micros,
 }
 
 /// A check that this instance cannot answer alone.
@@ -43,7 +49,9 @@ pub(super) fn answer_at_once<'a>(
         return Ok((readings, Origin::Remembered));
     }
     let spent = store.spend(check, asked.at);
-    if !spent.is_empty() && !spent.iter().any(is_unpaid) {
+    // A waiter need not ask for its turn where units are to spare.
+    let is_paid = |(op, reading): (&Op, &Reading)| op.is_turn() || !is_unpaid(reading);
+    if !spent.is_empty() && check.iter().zip(&spent).all(is_paid) {
         return Ok((spent, Origin::Prefetched));
     }
     Err(Unanswered { store, asked, spent, waited: Micros::ZERO })
@@ -58,18 +66,24 @@ impl Unanswered<'_> {
     ) -> Result<(Readings, Origin), Fault> {
         let SharedStore { inner, refusals, fallback, .. } = self.store;
         let mut answer = self.attempt(check).await;
+        let mut was_doubtful = false;
         if let Ok(readings) = &mut answer
             && check.iter().zip(&*readings).any(|(op, reading)| is_doubtful(op, reading))
             && let Some(runtime) = inner.runtime()
         {
-            answer = Box::pin(self.reconsider(check, std::mem::take(readings), runtime)).await;
+            was_doubtful = true;
+            answer =
+                Box::pin(self.reconsider(check, std::mem::take(readings), options, runtime)).await;
         }
         match answer {
             Ok(readings) => {
-                if is_refused(check, &readings) {
+                let is_refused = is_refused(check, &readings);
+                // A waiter asks anew each time.
+                if is_refused && !check[0].is_turn() {
                     refusals.note(check, &readings, self.asked, inner.steady_time());
                 }
-                if options.fall_back {
+                // The polls have told the fallback of a doubtful refusal, without what is prefetched.
+                if options.fall_back && !(was_doubtful && is_refused) {
                     fallback.note(check, &readings, fallback.steady_time());
                 }
                 Ok((readings, Origin::Shared))
@@ -77,7 +91,11 @@ impl Unanswered<'_> {
             Err(fault) => {
                 observe::store::error(if fault == Fault::Outage { "outage" } else { "overload" });
                 if fault == Fault::Outage && options.fall_back {
-                    return Ok((fallback.run(check), Origin::Fallback));
+                    let readings = fallback.run(check);
+                    // What the fallback last saw may include the units that are in doubt.
+                    if !(was_doubtful && is_refused(check, &readings)) {
+                        return Ok((readings, Origin::Fallback));
+                    }
                 }
                 Err(fault)
             }
@@ -99,6 +117,8 @@ impl Unanswered<'_> {
 
     async fn charge(&mut self, ops: &[Op]) -> Result<Readings, Fault> {
         let store = &*self.store.inner;
+        let unspent: SmallVec<[Unspent; 1]> = ops.iter().map(|op| self.store.unspent(op)).collect();
+        let waited_before = self.waited;
         let mut unread = Unread { store, ops, reply: None };
         let reply = unread.reply.insert(store.submit(ops, Delivery::Continued(self.waited)));
         let answer = (&mut *reply).await;
@@ -109,58 +129,80 @@ impl Unanswered<'_> {
         unread.reply = None;
         let mut readings = answer?;
         if let Some(prefetcher) = &self.store.prefetcher {
-            for (op, reading) in ops.iter().zip(&mut readings) {
-                prefetcher.note(op, reading, self.asked.at);
+            for ((op, reading), unspent) in ops.iter().zip(&mut readings).zip(&unspent) {
+                unspent.leave_out_of(reading);
+                prefetcher.note(op, reading, self.waited - waited_before, self.asked.at);
             }
         }
         Ok(readings)
     }
 
-    /// Turns doubtful refusals into real ones, or into an admission.
+    /// Turns doubtful refusals into real ones, or into an admission. The time that this takes does
+    /// not count as the store's slowness.
     async fn reconsider(
         &mut self,
         check: &[Op],
         mut readings: Readings,
+        options: CheckOptions,
         runtime: &Handle,
     ) -> Result<Readings, Fault> {
-        let mut pauses = PAUSES.into_iter().map(Duration::from_millis);
+        let (store, waited) = (self.store, self.waited);
+        let give_up_at = store.inner.steady_time() + options.patience.min(LONGEST_WAIT);
+        let time_left = || give_up_at.since(store.inner.steady_time());
+        let mut resolved: Vec<&Op> = Vec::new();
+        let mut has_time = true;
         loop {
-            let mut has_room = false;
-            let mut is_last_try = true;
+            let mut doubts = Vec::new();
             for (op, reading) in check.iter().zip(&mut readings) {
-                if !is_doubtful(op, reading) {
-                    continue;
-                }
-                let mut peeked = self.peek_prefetched(op).await?;
-                while Shortage::of(op, &peeked) == Shortage::Temporary {
-                    // A client that has waited in vain is not over its limit.
-                    sleep(runtime, pauses.next().ok_or(Fault::Overload)?).await;
-                    peeked = self.peek_prefetched(op).await?;
-                }
-                if let Shortage::Over { may_recur } = Shortage::of(op, &peeked) {
-                    has_room = true;
-                    is_last_try &= !may_recur;
-                } else {
-                    *reading = Reading { held: reading.held, ..peeked };
+                if is_doubtful(op, reading) && !resolved.contains(&op) {
+                    let mut doubt = store.shortages.doubt(op);
+                    look(store, &mut doubt).await?;
+                    if doubt.begin_to_wait() {
+                        reading.verdict = Verdict::Fits;
+                        doubts.push(doubt);
+                    }
                 }
             }
-            if has_room {
-                self.spent = self.store.spend(check, self.store.inner.steady_time());
-                readings = self.attempt(check).await?;
-            }
-            if is_last_try {
+            if doubts.is_empty() || is_refused(check, &readings) {
                 return Ok(readings);
             }
+            // A client that has waited in vain is not over its limit.
+            if !has_time {
+                return Err(Fault::Overload);
+            }
+            for doubt in &mut doubts {
+                let waiting = async {
+                    while !doubt.is_worth_a_retry() {
+                        sleep(runtime, doubt.interval().into()).await;
+                        look(store, doubt).await?;
+                    }
+                    Ok(())
+                };
+                if let Either::Left((Err(fault), _)) =
+                    select(pin!(waiting), pin!(sleep(runtime, time_left().into()))).await
+                {
+                    return Err(fault);
+                }
+            }
+            resolved.extend(doubts.into_iter().filter(Doubt::is_resolved).map(|doubt| doubt.op));
+            has_time = time_left() > Micros::ZERO;
+            self.waited = waited;
+            self.spent = store.spend(check, store.inner.steady_time());
+            readings = self.attempt(check).await?;
         }
     }
+}
 
-    async fn peek_prefetched(&mut self, op: &Op) -> Result<Reading, Fault> {
-        let peek = op.holding(false).doing(Action::PeekPrefetched);
-        let mut reply = self.store.send_exact(&[peek], Delivery::Continued(self.waited));
-        let readings = (&mut reply).await?;
-        self.waited = reply.waited();
-        Ok(readings[0])
-    }
+async fn look(store: &SharedStore, doubt: &mut Doubt<'_>) -> Result<(), Fault> {
+    let peek = doubt.op.holding(false).doing(Action::PeekPrefetched);
+    let poll = async {
+        let reading = store.send_exact(&[peek]).await?[0];
+        let spent =
+            Reading { used: reading.used - reading.prefetched(), held: Units::ZERO, ..reading };
+        store.fallback.note(&[peek], &[spent], store.fallback.steady_time());
+        Ok(reading)
+    };
+    doubt.look(&*store.inner, poll).await
 }
 
 fn is_unpaid(reading: &Reading) -> bool {

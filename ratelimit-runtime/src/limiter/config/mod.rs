@@ -46,7 +46,7 @@ use crate::error::Error;
 /// | `deadline`, `slot_lease` | A duration, as in the attribute: `"250ms"` |
 /// | `max_queued`, `max_waiting`, `max_clients`, `max_memory`, `trusted_hops`, `ipv6_prefix` | A whole number |
 /// | `trusted_proxies`, `allow_ranges`, `deny_ranges`, `allow_callers`, `deny_callers` | A list, or text with commas |
-/// | `api_key_from_bearer`, `problem_details`, `name_clients`, `prefetch` | `true` or `false` |
+/// | `api_key_from_bearer`, `problem_details`, `name_clients`, `prefetch`, `serverless` | `true` or `false` |
 /// | `on_store_error` | `"local"`, `"open"` or `"closed"` |
 /// | `headers` | `"x_rate_limit"`, `"rate_limit"`, `"ietf"` or `"none"` |
 /// | `prefix`, `key_secret`, `api_key_header`, `client_ip_header`, `tls_server_name` | Text |

@@ -21,6 +21,7 @@ const SIMPLE: &[(&str, Apply)] = &[
     ("deadline", |builder, value| Ok(builder.deadline(value.read(duration)?))),
     ("on_store_error", |builder, value| Ok(builder.on_store_error(value.choice(&MODES)?))),
     ("prefetch", |builder, value| Ok(builder.prefetch(value.flag()?))),
+    ("serverless", |builder, value| Ok(builder.serverless(value.flag()?))),
     ("max_queued", |builder, value| Ok(builder.max_queued(value.number()?))),
     ("max_waiting", |builder, value| Ok(builder.max_waiting(value.number()?))),
     ("max_clients", |builder, value| Ok(builder.max_clients(value.number()?))),

@@ -1,6 +1,6 @@
-//! How much of a counter this instance has used lately.
+//! How much of a counter this instance has kept lately.
 
-use crate::algorithm::{Algorithm, Op, Terms};
+use crate::algorithm::{Op, Terms};
 use crate::quantity::{Micros, Moment, Units};
 
 /// How long prefetched units can be spent at most. The script has the same figure.
@@ -9,46 +9,45 @@ pub(super) const LONGEST: Micros = Micros(500_000);
 pub(super) const LEAST_REQUESTS: u8 = 4;
 
 /// How long a prefetch under these terms can last, and so how long "lately" is.
-fn span(terms: &Terms) -> Micros {
-    match terms.algorithm {
-        Algorithm::Sliding => terms.cell().min(LONGEST),
-        _ => terms.window.min(LONGEST),
-    }
+pub(super) fn span(terms: &Terms) -> Micros {
+    terms.cell().min(LONGEST)
 }
 
-/// The units that a busy counter was asked for, in the current span and in the one before.
+/// The units of a busy counter that were kept, in the current span and in the one before.
 pub(super) struct Demand {
     current: Units,
     previous: Units,
     ends: Moment,
-    span: Micros,
+    pub(super) span: Micros,
 }
 
 impl Demand {
-    /// Of a counter that has just been found busy.
-    pub(super) fn new(op: &Op, now: Moment) -> Self {
-        let span = span(&op.terms);
-        let previous = Units(op.terms.cost.0 * u64::from(LEAST_REQUESTS));
-        Self { current: Units::ZERO, previous, ends: now + span, span }
+    pub(super) fn new(terms: &Terms, now: Moment) -> Self {
+        let span = span(terms);
+        Self { current: Units::ZERO, previous: Units::ZERO, ends: now + span, span }
     }
 
-    pub(super) fn add(&mut self, cost: Units, now: Moment) {
+    pub(super) fn add(&mut self, units: Units, now: Moment) {
         if now >= self.ends {
             self.previous = if self.is_over(now) { Units::ZERO } else { self.current };
             self.current = Units::ZERO;
             self.ends = now + self.span;
         }
-        self.current += cost;
+        self.current += units;
+    }
+
+    pub(super) fn remove(&mut self, units: Units) {
+        self.previous -= units - self.current;
+        self.current -= units;
     }
 
     pub(super) fn lately(&self) -> Units {
         self.current.max(self.previous)
     }
 
-    /// A gap that is rare between requests that are frequent enough for a prefetch. It is twice
-    /// their longest average gap.
-    pub(super) fn long_gap(&self) -> Micros {
-        Micros(2 * self.span.0 / u64::from(LEAST_REQUESTS))
+    /// With room for more than the last span took, most prefetches last until they end.
+    pub(super) fn expected(&self) -> Units {
+        self.current.max(self.previous + self.previous)
     }
 
     /// Whether a whole span has passed without a request.

@@ -8,5 +8,6 @@ mod demand;
 mod prefetcher;
 mod shortage;
 
+pub(super) use self::busy_counter::Unspent;
 pub(super) use self::prefetcher::Prefetcher;
-pub(super) use self::shortage::{Shortage, is_doubtful};
+pub(super) use self::shortage::{Doubt, Shortages, is_doubtful};

@@ -1,32 +1,29 @@
 //! The busy counters of one limiter.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
 
-use super::busy_counter::{BusyCounter, Stores};
+use super::busy_counter::{BusyCounter, Stores, Unspent};
 use super::demand::Sightings;
-use crate::algorithm::{Action, CounterKey, Op, Reading, Verdict};
+use crate::algorithm::{CounterKey, Op, Reading};
 use crate::digest::Digest;
-use crate::quantity::{Moment, Units};
+use crate::quantity::{Micros, Moment, Units};
 use crate::store::Store;
 use crate::store::fallback::Fallback;
 
 const SHARDS: usize = 128;
-/// With its share of a hash table that may be more than half empty.
-const COUNTER_BYTES: usize = size_of::<BusyCounter>() + 96;
-/// How often to look for prefetches that have ended.
-const TIDY_INTERVAL: Duration = Duration::from_millis(50);
+/// With its task, and its share of a hash table that may be more than half empty.
+const COUNTER_BYTES: usize = size_of::<BusyCounter>() + 480;
 
 pub(in crate::store) struct Prefetcher {
     stores: Stores,
     shards: Box<[Mutex<Shard>]>,
     /// For each shard.
     max_counters: usize,
-    has_counters: Notify,
+    runtime: Handle,
 }
 
 #[repr(align(64))]
@@ -52,9 +49,8 @@ impl Prefetcher {
             stores: Stores { shared: Arc::clone(shared), fallback: Arc::clone(fallback) },
             shards: (0..SHARDS).map(empty_shard).collect(),
             max_counters: (bytes / SHARDS * 19 / 20 / COUNTER_BYTES).max(1),
-            has_counters: Notify::new(),
+            runtime: runtime.clone(),
         });
-        runtime.spawn(Arc::clone(&prefetcher).keep_tidy());
         let weak = Arc::downgrade(&prefetcher);
         shared.before_flush(Box::new(move || {
             if let Some(prefetcher) = weak.upgrade() {
@@ -67,7 +63,7 @@ impl Prefetcher {
     /// Takes the cost of a charge from a prefetch. `None` leaves it to the store.
     #[inline]
     pub(in crate::store) fn spend(&self, op: &Op, now: Moment) -> Option<Reading> {
-        if !can_serve(op) {
+        if !op.terms.is_prefetchable() {
             return None;
         }
         self.shard(&op.key).counters.get_mut(&op.key.id)?.spend(op, now, &self.stores)
@@ -75,53 +71,60 @@ impl Prefetcher {
 
     /// Applies a refund or a settlement to a prefetch. `None` leaves it to the store.
     pub(in crate::store) fn amend(&self, op: &Op) -> Option<Reading> {
-        if !can_serve(op) {
+        if !op.terms.allows_prefetch {
             return None;
         }
-        let now = self.stores.shared.steady_time();
-        match op.action {
-            Action::Force => self.spend(op, now),
-            Action::Refund(receipt) | Action::Undo(receipt) => self
-                .shard(&op.key)
-                .counters
-                .get_mut(&op.key.id)?
-                .refund(op.terms.cost, receipt, now),
-            _ => None,
-        }
+        self.shard(&op.key).counters.get_mut(&op.key.id)?.amend(op, self.now(), &self.stores)
     }
 
-    /// Takes note of the store's answer to a charge, and leaves this instance's unspent units out of it.
-    pub(in crate::store) fn note(&self, op: &Op, reading: &mut Reading, asked: Moment) {
-        if !op.terms.allows_prefetch || reading.verdict != Verdict::Fits {
+    /// Takes note of the store's answer to a charge, from which the unspent units have been left out.
+    pub(in crate::store) fn note(
+        self: &Arc<Self>,
+        op: &Op,
+        reading: &Reading,
+        round_trip: Micros,
+        asked: Moment,
+    ) {
+        if !op.terms.allows_prefetch || reading.receipt().is_none() {
             return;
         }
-        let now = || self.stores.shared.steady_time();
         let Shard { counters, sightings } = &mut *self.shard(&op.key);
-        if let Some(counter) = counters.get_mut(&op.key.id) {
-            counter.correct(reading, now());
-        } else if can_serve(op) && sightings.count(op, asked) && counters.len() < self.max_counters
-        {
-            if counters.is_empty() {
-                self.has_counters.notify_one();
+        let has_room = counters.len() < self.max_counters;
+        let counter = match counters.entry(op.key.id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new)
+                if op.terms.is_prefetchable() && sightings.count(op, asked) && has_room =>
+            {
+                self.runtime.spawn(Arc::clone(self).keep_tidy(op.key));
+                new.insert(Box::new(BusyCounter::new(op, self.now())))
             }
-            counters.insert(op.key.id, Box::new(BusyCounter::new(op, reading, now())));
+            Entry::Vacant(_) => return,
+        };
+        counter.note_charge(&op.terms, reading, round_trip, self.now());
+    }
+
+    /// Takes note of what the estimate of `op` has come to.
+    pub(in crate::store) fn note_kept(&self, op: &Op, units: Units) {
+        if op.terms.is_prefetchable()
+            && let Some(counter) = self.shard(&op.key).counters.get_mut(&op.key.id)
+        {
+            counter.note_kept(units, self.now());
         }
     }
 
-    /// What the store counts as used, and this instance has not spent.
-    pub(in crate::store) fn unspent(&self, key: &CounterKey) -> Units {
-        self.shard(key).counters.get(&key.id).map_or(Units::ZERO, |counter| counter.unspent())
+    pub(in crate::store) fn unspent(&self, key: &CounterKey) -> Unspent {
+        self.shard(key).counters.get(&key.id).map(|counter| counter.unspent()).unwrap_or_default()
     }
 
     /// Returns a counter's prefetch, ahead of any op that is submitted later.
     pub(in crate::store) fn give_up(&self, key: &CounterKey) {
         if let Some(counter) = self.shard(key).counters.get_mut(&key.id) {
-            counter.give_up(self.stores.shared.steady_time(), &self.stores);
+            counter.give_up(self.now(), &self.stores);
         }
     }
 
     fn give_up_all(&self) {
-        let now = self.stores.shared.steady_time();
+        let now = self.now();
         for shard in &self.shards {
             for counter in shard.lock().counters.values_mut() {
                 counter.give_up(now, &self.stores);
@@ -129,30 +132,27 @@ impl Prefetcher {
         }
     }
 
-    /// Ends with the store's runtime.
-    async fn keep_tidy(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(TIDY_INTERVAL).await;
-            let mut is_idle = true;
-            for shard in &self.shards {
-                let counters = &mut shard.lock().counters;
-                let now = self.stores.shared.steady_time();
-                counters.retain(|_, counter| counter.tidy(now, &self.stores));
-                is_idle &= counters.is_empty();
-            }
-            if is_idle {
-                self.has_counters.notified().await;
-            }
+    /// Ends when the counter is no longer busy.
+    async fn keep_tidy(self: Arc<Self>, key: CounterKey) {
+        while let Some(pause) = self.tidy(&key) {
+            tokio::time::sleep(pause.into()).await;
         }
+    }
+
+    fn tidy(&self, key: &CounterKey) -> Option<Micros> {
+        let counters = &mut self.shard(key).counters;
+        let pause = counters.get_mut(&key.id)?.tidy(self.now(), &self.stores);
+        if pause.is_none() {
+            counters.remove(&key.id);
+        }
+        pause
+    }
+
+    fn now(&self) -> Moment {
+        self.stores.shared.steady_time()
     }
 
     fn shard(&self, key: &CounterKey) -> MutexGuard<'_, Shard> {
         self.shards[key.stripe(SHARDS)].lock()
     }
-}
-
-/// A listed hold needs the store, and so does a small limit, whose every charge has its own expiry.
-fn can_serve(op: &Op) -> bool {
-    let terms = &op.terms;
-    terms.allows_prefetch && !terms.is_exact() && !terms.hold && terms.cost > Units::ZERO
 }

@@ -39,7 +39,12 @@ impl Call {
     /// Whether it does no harm to apply it twice.
     pub(super) fn is_repeatable(&self) -> bool {
         let mut ops = self.submissions.iter().flat_map(Submission::ops);
-        ops.all(|op| matches!(op.action, Action::Peek | Action::PeekPrefetched | Action::Test))
+        ops.all(|op| {
+            matches!(
+                op.action,
+                Action::Peek | Action::PeekPrefetched | Action::Test | Action::Turn(..)
+            )
+        })
     }
 
     fn take_record(&mut self, sharding: Sharding, records: &mut Records) {

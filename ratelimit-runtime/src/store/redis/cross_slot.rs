@@ -48,15 +48,16 @@ impl CrossSlotCheck {
     /// come first and `global` last: the more clients share a limit, the more would feel a charge
     /// that is undone there.
     async fn run(&self, check: &[Op]) -> Result<Readings, Fault> {
-        let is_peek = check[0].action == Action::Peek;
-        let test = if is_peek { Action::Peek } else { Action::Test };
-        let tests = join_all(check.iter().map(|op| self.apply(op.doing(test)))).await;
+        let is_charge = |op: &Op| op.action == Action::Charge;
+        let test = |op: &Op| if is_charge(op) { op.doing(Action::Test) } else { *op };
+        let tests = join_all(check.iter().map(|op| self.apply(test(op)))).await;
         let mut readings: Readings = tests.into_iter().collect::<Result<_, _>>()?;
-        if is_peek || is_refused(check, &readings) {
+        if is_refused(check, &readings) {
             return Ok(readings);
         }
 
-        let mut order: Vec<usize> = (0..check.len()).collect();
+        let mut order: Vec<usize> =
+            (0..check.len()).filter(|&index| is_charge(&check[index])).collect();
         order.sort_by_key(|&index| {
             let Op { key, terms, .. } = &check[index];
             (key.tag == Tag::default(), terms.capacity, key.id)

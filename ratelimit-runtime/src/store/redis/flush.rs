@@ -26,6 +26,17 @@ pub(super) async fn flush(router: Arc<Router>) {
     log_undelivered(&router);
 }
 
+/// Waits until so many of the outbox's permits have come back. Other requests may keep taking more.
+pub(super) async fn deliver(router: Arc<Router>, issued: usize) {
+    let Common { outbox, settings, .. } = router.common();
+    let give_up_at = tokio::time::Instant::now() + settings.deadline;
+    while outbox.issued().saturating_sub(outbox.len()) < issued
+        && tokio::time::Instant::now() < give_up_at
+    {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
 pub(super) fn flush_blocking(router: &Router) {
     block(router);
     log_undelivered(router);

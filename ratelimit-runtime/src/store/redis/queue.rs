@@ -93,7 +93,7 @@ impl Queue {
         let inquiring = state.submissions.front().is_some_and(Submission::is_inquiry);
         let mut taken = 0;
         let fitting = state.submissions.iter().take_while(|submission| {
-            let has_room = taken < size;
+            let has_room = taken == 0 || taken + submission.size() <= size;
             taken += submission.size();
             has_room && submission.is_inquiry() == inquiring
         });

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::connector::Connector;
-use super::flush::{flush, flush_at_thread_exit, flush_blocking};
+use super::flush::{deliver, flush, flush_at_thread_exit, flush_blocking};
 use super::io_thread::IoThread;
 use super::node::{Common, Dispatcher};
 use super::router::Router;
@@ -115,6 +115,15 @@ impl Store for RedisStore {
             self.thread.runtime.spawn(Arc::clone(&self.router).send_heartbeats());
         }
         Box::pin(self.router.monitor.connected())
+    }
+
+    fn deliveries(&self) -> Option<BoxFuture<'static, ()>> {
+        let outbox = &self.router.common().outbox;
+        if outbox.len() == 0 || self.health().is_outage() {
+            return None;
+        }
+        let delivering = self.runtime()?.spawn(deliver(Arc::clone(&self.router), outbox.issued()));
+        Some(Box::pin(async { drop(delivering.await) }))
     }
 
     fn flush(&self) -> BoxFuture<'_, ()> {

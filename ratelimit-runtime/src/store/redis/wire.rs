@@ -7,7 +7,7 @@ use super::keys::{KeyName, Prefix};
 use super::record::Record;
 use super::script::ClockSource;
 use crate::algorithm::{
-    Action, Algorithm, Ban, CounterKey, Op, Period, Prefetch, Receipt, Terms, steps,
+    Action, Algorithm, Ban, CounterKey, Op, Period, Prefetch, Receipt, Terms, Ticket, steps,
 };
 use crate::quantity::{Micros, Moment};
 
@@ -104,6 +104,9 @@ impl<'a> Steps<'a> {
             Action::Pause(_) => (10, none),
             Action::Renew(old) => (11, old.receipt),
             Action::PeekPrefetched => (12, none),
+            Action::Turn(step, Ticket { id, waited }) => {
+                (13 + step as u8, Receipt { charged: Moment(id), expiry: Moment(waited.0) })
+            }
         };
         let algorithm = match terms.algorithm {
             Algorithm::Sliding | Algorithm::Concurrent => 0,

@@ -4,7 +4,9 @@ use smallvec::smallvec;
 
 use super::twins::Twins;
 use super::{START, key};
-use crate::algorithm::{Action, Algorithm, Op, Ops, Reading, Receipt, Terms, Verdict};
+use crate::algorithm::{
+    Action, Algorithm, Op, Ops, Reading, Receipt, Terms, Ticket, TurnStep, Verdict,
+};
 use crate::quantity::{Micros, Moment, Units};
 
 const MINUTE: Micros = Micros(60_000_000);
@@ -261,6 +263,24 @@ fn forgiving_spares_the_holds_and_in_a_sliding_log_what_came_later() {
         let refunded = twins.one(op.holding(true).doing(Action::Refund(in_flight)), START + MINUTE);
         assert_eq!(refunded.used, Units(spared - 1));
     }
+}
+
+#[test]
+fn the_twins_agree_on_whose_turn_it_is() {
+    let (mut twins, mut rng, mut now) = (Twins::start(), fastrand::Rng::with_seed(0), START);
+    let op = charge(Algorithm::Sliding, 1000, MINUTE);
+    let mut yielded = 0;
+    for _ in 0..400 {
+        now += Micros(rng.choice([0, 0, 1, 700_000]).unwrap());
+        let step = rng.choice([TurnStep::Ask, TurnStep::Mark, TurnStep::Unmark]).unwrap();
+        let ticket = Ticket { id: (1 << 52) + rng.u64(..3), waited: Micros(rng.u64(..3)) };
+        let before = twins.one(op.doing(Action::Peek), now).used;
+        let readings = twins.run(&[smallvec![Op::turn(op.key, step, ticket), op]], now).remove(0);
+        let has_yielded = readings[0].verdict != Verdict::Fits;
+        assert_eq!(readings[1].used, before + Units((!has_yielded).into()));
+        yielded += u32::from(has_yielded);
+    }
+    assert!((50..350).contains(&yielded), "{yielded}");
 }
 
 #[test]
