@@ -203,14 +203,14 @@ fn charge_on(when: &ChargeOn) -> TokenStream {
     }
 }
 
-/// An expression of type `Statuses`.
+/// An expression of type `StatusSet`.
 fn statuses(statuses: &Statuses) -> TokenStream {
     match statuses {
-        Statuses::Function(function) => quote!(__rl::Statuses(#function)),
+        Statuses::Function(function) => quote!(__rl::StatusSet(#function)),
         Statuses::Listed(ranges) => {
             let (first, last): (Vec<u16>, Vec<u16>) =
                 ranges.iter().map(|range| (*range.start(), *range.end())).unzip();
-            quote!(__rl::Statuses(|status| __rl::is_among(status, &[#((#first, #last)),*])))
+            quote!(__rl::StatusSet(|status| __rl::is_among(status, &[#((#first, #last)),*])))
         }
     }
 }

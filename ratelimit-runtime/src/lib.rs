@@ -2,20 +2,28 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![allow(clippy::result_large_err, reason = "a refusal is a whole response, as in axum")]
 
+mod activity;
+#[cfg(feature = "admin")]
+mod admin;
 mod algorithm;
 mod clock;
+mod config;
 mod digest;
-mod engine;
 mod error;
 mod http;
 mod identity;
 mod limit;
 mod limiter;
 mod observe;
+mod overrides;
 mod quantity;
+#[cfg(feature = "redis")]
+mod redis_store;
+mod reservation;
 #[cfg(all(test, feature = "redis"))]
 mod simulation;
 mod store;
+mod waiting;
 
 /// Declares a [`Limit`] that handlers, layers and direct calls can share.
 ///
@@ -39,8 +47,9 @@ pub use ratelimit_macros::rate_limit;
 #[cfg(feature = "redis")]
 pub use redis;
 
+pub use self::activity::TopClient;
 pub use self::algorithm::Algorithm;
-pub use self::engine::{ActiveBlock, ActiveOverride, Event, Mode, TopClient};
+pub use self::config::Config;
 pub use self::error::{Error, ErrorKind};
 pub use self::http::{
     Charge, ClientIp, Exceeded, HeaderStyle, RateLimit, RateLimitLayer, Refusal, ResponseFuture,
@@ -51,12 +60,13 @@ pub use self::limit::{Limit, OnStoreError, Quota};
 #[cfg(feature = "utoipa")]
 pub use self::limiter::TooManyRequests;
 pub use self::limiter::{
-    Block, Builder, Check, Config, Decision, LimitRef, MakeService, Override, Peek, RateLimiter,
-    Usage,
+    Block, Builder, Check, Decision, LimitRef, MakeService, Override, Peek, RateLimiter, Usage,
 };
 pub use self::observe::Outcome;
+pub use self::overrides::{ActiveBlock, ActiveOverride, Mode};
 #[cfg(feature = "redis")]
-pub use self::store::redis::Credentials;
+pub use self::redis_store::Credentials;
+pub use self::reservation::Event;
 pub use self::store::{FaultSwitch, Health};
 
 /// For generated code only. It changes without notice.
@@ -74,7 +84,7 @@ pub mod __private {
     pub use crate::identity::{AsCaller, ByDisplay, ByOptionalDisplay, ByToKey, KeyBy, as_caller};
     pub use crate::limit::{
         Budget, ChargeOn, Declaration, OnStoreError, OwnHeaders, Plan, Rule, Rules, Source,
-        Statuses, count, is_among, plan_count, window,
+        StatusSet, count, is_among, plan_count, window,
     };
     pub use crate::quantity::{Micros, Units};
 }

@@ -10,13 +10,13 @@ use crate::quantity::{Micros, Moment, Units};
 
 #[derive(Clone)]
 pub(crate) struct Counter {
-    usage: Usage,
+    meter: Meter,
     /// Boxed, since most counters have none.
     details: Option<Box<Details>>,
 }
 
 #[derive(Clone)]
-enum Usage {
+enum Meter {
     Log(Log),
     Bucket(Bucket),
 }
@@ -34,18 +34,18 @@ struct Details {
 
 impl Counter {
     pub(crate) fn new(algorithm: Algorithm) -> Self {
-        let usage = match algorithm {
-            Algorithm::TokenBucket => Usage::Bucket(Bucket::default()),
-            _ => Usage::Log(Log::default()),
+        let meter = match algorithm {
+            Algorithm::TokenBucket => Meter::Bucket(Bucket::default()),
+            _ => Meter::Log(Log::default()),
         };
-        Self { usage, details: None }
+        Self { meter, details: None }
     }
 
     /// `blocked` says that another op of the same check was refused.
     pub(crate) fn apply(&mut self, op: &Op, now: Moment, blocked: bool) -> Reading {
-        let may_retime = match &self.usage {
-            Usage::Log(_) => !matches!(op.terms.period, Period::Declared),
-            Usage::Bucket(bucket) => bucket.has_other_window(&op.terms),
+        let may_retime = match &self.meter {
+            Meter::Log(_) => !matches!(op.terms.period, Period::Declared),
+            Meter::Bucket(bucket) => bucket.has_other_window(&op.terms),
         };
         if !may_retime {
             return self.act(op, now, blocked);
@@ -70,9 +70,9 @@ impl Counter {
             return;
         }
         let held = self.held(op, now);
-        let has_moved = match &mut self.usage {
-            Usage::Bucket(bucket) => bucket.retime(&op.terms, held, now),
-            Usage::Log(log) => log.retime(&op.terms, now),
+        let has_moved = match &mut self.meter {
+            Meter::Bucket(bucket) => bucket.retime(&op.terms, held, now),
+            Meter::Log(log) => log.retime(&op.terms, now),
         };
         if let (Some(details), true) = (&mut self.details, has_moved) {
             details.holds = Log::default();
@@ -129,18 +129,18 @@ impl Counter {
         if let (Some(details), true) = (&mut self.details, op.terms.hold) {
             details.holds.remove_newest(&op.terms, now);
         }
-        match &mut self.usage {
+        match &mut self.meter {
             _ if !op.is_refund() => {}
-            Usage::Log(log) => log.remove_newest(&op.terms, now),
-            Usage::Bucket(bucket) => bucket.release(op.terms.cost, &op.terms, held, now),
+            Meter::Log(log) => log.remove_newest(&op.terms, now),
+            Meter::Bucket(bucket) => bucket.release(op.terms.cost, &op.terms, held, now),
         }
     }
 
     /// When this will be as good as new.
     pub(crate) fn ends(&self) -> Moment {
-        let usage = match &self.usage {
-            Usage::Log(log) => log.ends(),
-            Usage::Bucket(bucket) => bucket.ends(),
+        let usage = match &self.meter {
+            Meter::Log(log) => log.ends(),
+            Meter::Bucket(bucket) => bucket.ends(),
         };
         let Some(details) = &self.details else { return usage };
         let bans = details.banned_until.max(details.history.forgotten_at);
@@ -152,9 +152,9 @@ impl Counter {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        let usage = match &self.usage {
-            Usage::Log(log) => log.heap_bytes(),
-            Usage::Bucket(_) => 0,
+        let usage = match &self.meter {
+            Meter::Log(log) => log.heap_bytes(),
+            Meter::Bucket(_) => 0,
         };
         let Some(details) = &self.details else { return usage };
         usage + size_of::<Details>() + details.holds.heap_bytes() + details.low_water.heap_bytes()
@@ -184,7 +184,7 @@ impl Counter {
         if terms.ban.is_set() && self.banned(now) == Micros::ZERO && excess > held {
             self.start_ban(terms, now);
         }
-        if let Usage::Bucket(bucket) = &mut self.usage {
+        if let Meter::Bucket(bucket) = &mut self.meter {
             bucket.adopt_count(terms, held, now);
         }
     }
@@ -192,10 +192,10 @@ impl Counter {
     fn charge(&mut self, op: &Op, now: Moment) -> Receipt {
         let terms = &op.terms;
         let held = self.held(op, now);
-        let expiry = match &mut self.usage {
+        let expiry = match &mut self.meter {
             _ if terms.cost == Units::ZERO => return Receipt::default(),
-            Usage::Log(log) => log.add(now + terms.window, terms, now),
-            Usage::Bucket(bucket) => bucket.charge(terms, op.action.is_judged(), held, now),
+            Meter::Log(log) => log.add(now + terms.window, terms, now),
+            Meter::Bucket(bucket) => bucket.charge(terms, op.action.is_judged(), held, now),
         };
         let receipt = Receipt { charged: now, expiry };
         if terms.hold {
@@ -208,14 +208,14 @@ impl Counter {
         let terms = &op.terms;
         let held = self.held(op, now);
         let released = self.end_hold(terms, receipt, now);
-        match &mut self.usage {
-            Usage::Log(log) => {
+        match &mut self.meter {
+            Meter::Log(log) => {
                 log.remove(receipt.expiry, terms, now);
             }
-            Usage::Bucket(bucket) if released > Units::ZERO => {
+            Meter::Bucket(bucket) if released > Units::ZERO => {
                 bucket.release(released, terms, held, now);
             }
-            Usage::Bucket(bucket) => {
+            Meter::Bucket(bucket) => {
                 let low_water = &mut self.details.get_or_insert_default().low_water;
                 bucket.refund(receipt, low_water, terms, held, now);
             }
@@ -233,9 +233,9 @@ impl Counter {
     fn forgive(&mut self, op: &Op, receipt: Receipt, now: Moment) {
         let held = self.held(op, now);
         let details = self.details.get_or_insert_default();
-        match &mut self.usage {
-            Usage::Log(log) => log.forget_until(receipt.expiry, &details.holds, &op.terms, now),
-            Usage::Bucket(bucket) => bucket.forgive(&mut details.low_water, &op.terms, held, now),
+        match &mut self.meter {
+            Meter::Log(log) => log.forget_until(receipt.expiry, &details.holds, &op.terms, now),
+            Meter::Bucket(bucket) => bucket.forgive(&mut details.low_water, &op.terms, held, now),
         }
     }
 
@@ -285,7 +285,7 @@ impl Counter {
     fn reset(&mut self, op: &Op, now: Moment) {
         let held = self.held(op, now);
         let old = std::mem::replace(self, Self::new(op.terms.algorithm));
-        if let Usage::Bucket(bucket) = old.usage {
+        if let Meter::Bucket(bucket) = old.meter {
             let mut low_water = old.details.map(|details| details.low_water).unwrap_or_default();
             bucket.mark_reset(&mut low_water, &op.terms, held, now);
             self.details.get_or_insert_default().low_water = low_water;
@@ -293,17 +293,17 @@ impl Counter {
     }
 
     fn look(&self, terms: &Terms, held: Units, now: Moment) -> (Units, Micros) {
-        match &self.usage {
-            Usage::Log(log) => log.look(now),
-            Usage::Bucket(bucket) => bucket.look(terms, held, now),
+        match &self.meter {
+            Meter::Log(log) => log.look(now),
+            Meter::Bucket(bucket) => bucket.look(terms, held, now),
         }
     }
 
     fn wait(&self, excess: Units, terms: &Terms, held: Units, now: Moment) -> Micros {
-        match &self.usage {
+        match &self.meter {
             _ if excess == Units::ZERO => Micros::ZERO,
-            Usage::Log(log) => log.wait(excess, now),
-            Usage::Bucket(bucket) => bucket.wait(excess, terms, held, now),
+            Meter::Log(log) => log.wait(excess, now),
+            Meter::Bucket(bucket) => bucket.wait(excess, terms, held, now),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::quantity::Moment;
 const MAX_MARKS: usize = 16;
 
 #[derive(Clone, Copy)]
-struct Mark {
+struct Drain {
     refunded: Moment,
     /// When the bucket was then due to be full.
     full: Moment,
@@ -19,7 +19,7 @@ struct Mark {
 #[derive(Clone, Default)]
 pub(super) struct LowWater {
     /// Both times rise from each mark to the next.
-    marks: Vec<Mark>,
+    marks: Vec<Drain>,
     /// When every receipt from before the marks has expired.
     ends: Moment,
 }
@@ -40,7 +40,7 @@ impl LowWater {
             self.marks.clear();
         }
         self.marks.truncate(self.marks.partition_point(|mark| mark.full < full));
-        self.marks.push(Mark { refunded: now, full });
+        self.marks.push(Drain { refunded: now, full });
         if self.marks.len() > MAX_MARKS {
             // The merged mark errs toward a smaller refund.
             let oldest = self.marks.remove(0);
@@ -54,6 +54,6 @@ impl LowWater {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.marks.capacity() * size_of::<Mark>()
+        self.marks.capacity() * size_of::<Drain>()
     }
 }

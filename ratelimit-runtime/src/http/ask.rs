@@ -1,8 +1,9 @@
 //! What a request asks of one limit, and whether its client may ask at all.
 
-use crate::engine::{Ask, Claim, Engine, Mode};
 use crate::identity::{Requester, Unidentified};
 use crate::limit::{Limit, Rule};
+use crate::overrides::Mode;
+use crate::reservation::{Ask, Claim, Engine};
 
 /// Whether the request is on the allowlist. It fails if the client is blocked or on the denylist.
 #[inline]

@@ -11,7 +11,7 @@ use http_body::{Frame, SizeHint};
 
 use super::grpc;
 use super::state::RequestState;
-use crate::engine::Level;
+use crate::reservation::Level;
 
 type Polled = Option<Result<Frame<Bytes>, axum::Error>>;
 

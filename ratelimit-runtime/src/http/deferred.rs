@@ -9,12 +9,12 @@ use super::ask::{ask, screen, screen_claims};
 use super::grpc::Protocol;
 use super::linger::UnreadBody;
 use super::refusal::Reason;
-use crate::engine::{Ask, Awaits, Claim, Claims, Engine, Labels, Level};
 use crate::identity::{
     Caller, Grouping, Identities, Identity, Key, Label, Requester, SavedHead, Unidentified,
 };
 use crate::limit::{Quota, Rule};
 use crate::quantity::Units;
+use crate::reservation::{Ask, Awaits, Claim, Claims, Engine, Labels, Level};
 
 /// One for each deferred rule of a handler, in order.
 #[derive(Default)]

@@ -7,10 +7,10 @@ use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::http::request::Parts;
 use axum::response::Response;
 
-use super::Tracker;
 use super::grpc::Protocol;
-use super::refusal::{OurRefusal, Reason, Refusal};
+use super::refusal::{OurRefusal, Reason};
 use super::state::Refused;
+use super::{Refusal, Tracker};
 use crate::identity::{Caller, Requester, Unidentified};
 use crate::limit::Source;
 

@@ -9,19 +9,19 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use futures_util::future::{BoxFuture, Either};
 
-use super::Tracker;
 use super::body::WatchedBody;
 use super::deferred::{Deferred, DeferredStage};
 use super::grpc::{self, Protocol};
 use super::linger::{self, UnreadBody};
-use super::refusal::{OurRefusal, Reason, Refusal};
+use super::refusal::{OurRefusal, Reason};
 use super::responder::NO_REQUEST;
 use super::stage::{Owner, Stage};
 use super::state::{Refused, RequestState, Seen};
+use super::{Refusal, Tracker};
 use crate::algorithm::Algorithm;
-use crate::engine::{Claims, Context, Labels, Level};
 use crate::identity::{Caller, Identity};
 use crate::limit::Rule;
+use crate::reservation::{Claims, Context, Labels, Level};
 
 /// One layer's or handler's part in a request.
 #[allow(missing_debug_implementations, reason = "only generated code holds one")]

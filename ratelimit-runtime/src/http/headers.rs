@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::algorithm::Algorithm;
-use crate::engine::LimitStatus;
 use crate::quantity::Micros;
+use crate::reservation::LimitStatus;
 
 /// Which headers describe the tightest limit. `Retry-After` is sent in every style.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

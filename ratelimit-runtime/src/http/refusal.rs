@@ -7,11 +7,11 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 
 use crate::algorithm::Verdict;
-use crate::engine::{Denial, LimitStatus};
 use crate::identity::{KeyHeader, Unidentified};
 use crate::limit::Source;
 use crate::observe;
 use crate::quantity::Micros;
+use crate::reservation::{Denial, LimitStatus};
 
 pub(super) enum Reason {
     Denied(Denial),

@@ -10,9 +10,10 @@ use axum::response::Response;
 use serde_json::json;
 
 use super::grpc::Protocol;
-use super::headers::{HeaderStyle, number};
-use super::refusal::{OurRefusal, Refusal};
-use crate::engine::Denial;
+use super::headers::number;
+use super::refusal::OurRefusal;
+use super::{HeaderStyle, Refusal};
+use crate::reservation::Denial;
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
 
@@ -61,6 +62,7 @@ impl Responder {
     }
 
     /// An error in our own plain body.
+    #[cfg(feature = "admin")]
     pub(crate) fn explain(status: StatusCode, detail: String) -> Response {
         let refusal = Refusal { detail: detail.into(), ..Refusal::plain(status, &NO_REQUEST) };
         Self::default().respond(&refusal, &Protocol::Http)

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::Responder;
-use crate::engine::{Engine, Waiters};
 use crate::identity::Identities;
+use crate::reservation::Engine;
+use crate::waiting::Waiters;
 
 pub(crate) struct Setup {
     /// `None` if the limiter is disabled.

@@ -2,9 +2,9 @@
 
 use super::ask::{ask, screen, screen_claims};
 use super::deferred::DeferredStage;
-use crate::engine::{Awaits, Claim, Claims, Engine, Labels, Level};
 use crate::identity::{Evidence, Requester, Unidentified};
 use crate::limit::{ChargeOn, Rule, registry};
+use crate::reservation::{Awaits, Claim, Claims, Engine, Labels, Level};
 
 /// What a set of rules belongs to.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,10 +10,12 @@ use smallvec::SmallVec;
 use super::grpc;
 use super::refusal::OurRefusal;
 use super::setup::SetupHandle;
-use crate::engine::{Amendments, Claim, Ending, Fate, Finished, Level, LimitStatus, Reservation};
-use crate::limit::{ChargeOn, Limit, Rule, Statuses};
+use crate::limit::{ChargeOn, Limit, Rule, StatusSet};
 use crate::observe;
 use crate::quantity::Units;
+use crate::reservation::{
+    Amendments, Claim, Ending, Fate, Finished, Level, LimitStatus, Reservation,
+};
 
 /// It lives for as long as the outermost service's future, a gate, a `Charge` or a response body
 /// with slots does. The request itself refers to it only weakly.
@@ -231,12 +233,12 @@ impl Progress {
         let status = status.filter(|_| !seen.is_some_and(|seen| seen.is_copy)).or(at_the_gate);
         let Some(status) = status else { return Fate::Undecided };
         // Middleware may make a wrong password look like a success, so the gate must agree.
-        if let Some(Statuses(resets)) = declared.reset_on
+        if let Some(StatusSet(resets)) = declared.reset_on
             && at_the_gate.is_some_and(|seen| resets(seen) && resets(status))
         {
             return Fate::Forgiven;
         }
-        let ChargeOn::Status(Statuses(counts)) = declared.charge_on else { return Fate::Kept };
+        let ChargeOn::Status(StatusSet(counts)) = declared.charge_on else { return Fate::Kept };
         // A wrong password still counts when middleware has turned its 401 into a redirect.
         let has_failed = at_the_gate.is_some_and(|seen| seen.is_client_error() && counts(seen));
         Fate::kept_if(has_failed || counts(status))

@@ -10,8 +10,8 @@ use super::responder::NO_REQUEST;
 use super::setup::SetupHandle;
 use super::state::RequestState;
 use super::{Refusal, Responder, Setup};
-use crate::engine::Level;
 use crate::identity::Identity;
+use crate::reservation::Level;
 
 const NO_LIMITER: &str = "no limiter is installed; serve the app with \
     `limiter.make_service(app)?`, or add `.layer(limiter.clone())` after its routes and after \

@@ -8,8 +8,8 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue};
 
 use super::forwarded::{self, Hop};
-use super::lists::Ranges;
-use super::peer::{PeerSource, has_forwarding_header, peer, undeclared_proxy};
+use super::peer::{has_forwarding_header, peer, undeclared_proxy};
+use super::{PeerSource, Ranges};
 use crate::error::Error;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");

@@ -30,11 +30,11 @@ pub(super) struct Exhausted(pub(super) Miss, pub(super) Micros);
 pub(super) struct LookupLimit {
     misses: MemoryStore,
     /// Only of the addresses that have a lookup running or waiting.
-    queues: Mutex<foldhash::HashMap<Client, Weak<Queue>>>,
+    queues: Mutex<foldhash::HashMap<Client, Weak<LookupQueue>>>,
 }
 
 /// The lookups of one address.
-pub(super) struct Queue {
+pub(super) struct LookupQueue {
     address: Client,
     limit: Arc<LookupLimit>,
     /// Held by the first in line.
@@ -43,26 +43,26 @@ pub(super) struct Queue {
 }
 
 /// The right to run one lookup.
-pub(super) struct Turn(Arc<Queue>);
+pub(super) struct Turn(Arc<LookupQueue>);
 
 impl LookupLimit {
     pub(super) fn new(capacity: Capacity) -> Arc<Self> {
         Arc::new(Self { misses: MemoryStore::new(capacity), queues: Mutex::default() })
     }
 
-    pub(super) fn queue(self: &Arc<Self>, address: Client) -> Arc<Queue> {
+    pub(super) fn queue(self: &Arc<Self>, address: Client) -> Arc<LookupQueue> {
         let mut queues = self.queues.lock();
         let known = queues.entry(address).or_default();
         known.upgrade().unwrap_or_else(|| {
             let (limit, running) = (Arc::clone(self), watch::Sender::new(0));
-            let queue = Arc::new(Queue { address, limit, head: ().into(), running });
+            let queue = Arc::new(LookupQueue { address, limit, head: ().into(), running });
             *known = Arc::downgrade(&queue);
             queue
         })
     }
 }
 
-impl Queue {
+impl LookupQueue {
     /// For the first in line. Waits until there is room for one more lookup even if all that are
     /// running turn out to be misses, so that those neither overshoot the limit nor use it up.
     pub(super) async fn turn(self: &Arc<Self>) -> Result<Turn, Exhausted> {
@@ -109,7 +109,7 @@ impl Drop for Turn {
     }
 }
 
-impl Drop for Queue {
+impl Drop for LookupQueue {
     fn drop(&mut self) {
         // A new queue may have taken this one's place already.
         if let Entry::Occupied(known) = self.limit.queues.lock().entry(self.address)

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::declaration::{Declaration, whole};
-use super::names::Names;
+use super::declaration::whole;
+use super::{Declaration, Names};
 use crate::algorithm::Algorithm;
 use crate::quantity::Units;
 

@@ -32,15 +32,15 @@ pub enum ChargeOn {
     /// Also those that a later stage refuses.
     Any,
     /// Those that pass, and are answered with such a status.
-    Status(Statuses),
+    Status(StatusSet),
 }
 
 /// A set of statuses.
 #[derive(Clone, Copy, Debug)]
-pub struct Statuses(pub fn(StatusCode) -> bool);
+pub struct StatusSet(pub fn(StatusCode) -> bool);
 
 /// Two ways to write one set are equal.
-impl PartialEq for Statuses {
+impl PartialEq for StatusSet {
     fn eq(&self, other: &Self) -> bool {
         let mut statuses = (100..600).filter_map(|code| StatusCode::from_u16(code).ok());
         statuses.all(|status| self.0(status) == other.0(status))
@@ -104,7 +104,7 @@ pub struct Declaration {
     pub skip_if: Option<fn(&Parts) -> bool>,
     pub plans: &'static [Plan],
     pub charge_on: ChargeOn,
-    pub reset_on: Option<Statuses>,
+    pub reset_on: Option<StatusSet>,
     pub ban: Ban,
     pub headers: Option<&'static OwnHeaders>,
     pub show_key: bool,

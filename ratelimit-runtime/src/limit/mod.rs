@@ -13,7 +13,7 @@ mod source;
 pub use self::budget::{Budget, Limit};
 pub(crate) use self::configured::{ConfiguredLimits, LimitSettings};
 pub use self::declaration::{
-    ChargeOn, Declaration, OnStoreError, Plan, Statuses, count, is_among, plan_count, window,
+    ChargeOn, Declaration, OnStoreError, Plan, StatusSet, count, is_among, plan_count, window,
 };
 pub(crate) use self::names::Names;
 pub use self::own_headers::OwnHeaders;

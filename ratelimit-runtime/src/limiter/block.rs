@@ -4,9 +4,10 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::RateLimiter;
-use crate::engine::{ActiveBlock, Blocked, StoredBlock, TopClient};
+use crate::activity::TopClient;
 use crate::error::Error;
 use crate::identity::range;
+use crate::overrides::{ActiveBlock, Blocked, StoredBlock};
 
 /// Of an id, and of a note.
 const MAX_BYTES: usize = 256;
@@ -70,7 +71,7 @@ impl Block {
     }
 
     /// By the `kind` and `value` of an [`ActiveBlock`].
-    pub(super) fn listed(kind: &str, value: &str) -> Self {
+    pub(crate) fn listed(kind: &str, value: &str) -> Self {
         match kind {
             "range" => Self::range(value),
             "caller" => Self::caller(value),

@@ -12,19 +12,21 @@ use axum::response::IntoResponse;
 use super::identity_settings::IdentitySettings;
 use super::memory_cap::MemoryCap;
 use super::{Override, RateLimiter};
-use crate::engine::{Engine, EngineSettings, Event, Hook, Overrides, Waiters};
 use crate::error::Error;
 use crate::http::{HeaderStyle, Refusal, Responder, Setup};
 use crate::identity::KeySecret;
 use crate::limit::{ConfiguredLimits, LimitSettings, OnStoreError};
+use crate::overrides::Overrides;
 use crate::quantity::Scale;
 #[cfg(feature = "redis")]
-use crate::store::redis::{
+use crate::redis_store::{
     Connector, Credentials, CredentialsSource, Prefix, RedisStore, Settings, Target,
 };
+use crate::reservation::{Engine, EngineSettings, Event, Hook};
 use crate::store::{FaultSwitch, MemoryStore, ResilientStore, SwitchedStore};
+use crate::waiting::Waiters;
 
-pub(super) enum StoreChoice {
+pub(crate) enum StoreChoice {
     #[cfg(feature = "redis")]
     Redis(Target),
     Memory,
@@ -50,8 +52,8 @@ pub struct Builder {
     lease: Duration,
     on_store_error: OnStoreError,
     /// By the name of their limit.
-    pub(super) limits: Vec<(&'static str, LimitSettings)>,
-    pub(super) scale: Option<Scale>,
+    pub(crate) limits: Vec<(&'static str, LimitSettings)>,
+    pub(crate) scale: Option<Scale>,
     overrides: Vec<Override>,
     pub(super) key_secret: Option<Vec<u8>>,
     pub(super) identity: IdentitySettings,
@@ -62,7 +64,7 @@ pub struct Builder {
 
 /// The store.
 impl Builder {
-    pub(super) fn new(store: StoreChoice) -> Self {
+    pub(crate) fn new(store: StoreChoice) -> Self {
         Self {
             store,
             prefix: "rl".to_owned(),

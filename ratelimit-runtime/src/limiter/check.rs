@@ -7,11 +7,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Decision, RateLimiter};
-use crate::engine::{Call, Engine, Reservation, Want};
 use crate::identity::{Identities, ToKey};
 use crate::limit::{Limit, Quota};
 use crate::observe;
 use crate::quantity::{Micros, Units};
+use crate::reservation::{Call, Engine, Reservation, Want};
 
 /// As many as a handler can have.
 const MAX_LIMITS: usize = 32;

@@ -8,12 +8,12 @@ use axum::response::Response;
 use smallvec::SmallVec;
 
 use super::RateLimiter;
-use crate::engine::{
-    Claim, Denial, Ending, Engine, Fate, Finished, LimitStatus, Reservation, Want,
-};
 use crate::http::settlement;
 use crate::limit::Limit;
 use crate::observe;
+use crate::reservation::{
+    Claim, Denial, Ending, Engine, Fate, Finished, LimitStatus, Reservation, Want,
+};
 
 /// What [`check`](crate::RateLimiter::check) or [`peek`](crate::RateLimiter::peek) found.
 ///
@@ -23,7 +23,7 @@ use crate::observe;
 #[must_use = "a refusal stops nothing unless you act on it"]
 pub struct Decision {
     /// `None` if the client is not limited.
-    pub(super) status: Option<LimitStatus>,
+    pub(crate) status: Option<LimitStatus>,
     pub(super) denial: Option<Denial>,
     /// Only if there are slots or estimates.
     pub(super) open: Option<Box<OpenCharge>>,

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::http::Setup;
 use crate::limit::Limit;
+use crate::reservation::Engine;
 use crate::store::Health;
 
 /// A store and the settings that all limits share. Clones are cheap and share everything; two
@@ -58,14 +58,14 @@ impl RateLimiter {
         }
     }
 
-    pub(super) async fn ready_engine(&self) -> Option<&Arc<Engine>> {
+    pub(crate) async fn ready_engine(&self) -> Option<&Arc<Engine>> {
         let engine = self.0.engine.as_ref()?;
         engine.background.ready().await;
         Some(engine)
     }
 
     /// The limit under this limiter's configuration.
-    pub(super) fn configured(&self, limit: Limit) -> Limit {
+    pub(crate) fn configured(&self, limit: Limit) -> Limit {
         self.0.engine.as_ref().map_or(limit, |engine| engine.limits.get(limit))
     }
 }

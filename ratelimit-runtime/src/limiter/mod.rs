@@ -1,11 +1,9 @@
 //! The handle that an app holds, and what it can do with it besides serving requests.
 
-mod admin;
 mod block;
 mod builder;
 mod builder_identity;
 mod check;
-mod config;
 mod decision;
 mod handle;
 mod identity_settings;
@@ -22,8 +20,8 @@ mod usage;
 
 pub use self::block::Block;
 pub use self::builder::Builder;
+pub(crate) use self::builder::StoreChoice;
 pub use self::check::Check;
-pub use self::config::Config;
 pub use self::decision::Decision;
 pub use self::handle::RateLimiter;
 pub use self::install::MakeService;

@@ -6,10 +6,10 @@ use ratelimit_syntax::LONGEST_DURATION;
 
 use super::RateLimiter;
 use crate::algorithm::Action;
-use crate::engine::Ask;
 use crate::error::Error;
 use crate::identity::{Client, Key, ToKey};
 use crate::limit::{Limit, registry};
+use crate::reservation::Ask;
 
 /// A limit, given as itself or by its name. Names reach the limits of attributes too.
 #[derive(Clone, Copy, Debug)]

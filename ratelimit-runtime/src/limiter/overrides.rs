@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{LimitRef, RateLimiter};
-use crate::engine::{ActiveOverride, Mode, StoredOverride, Subject};
 use crate::error::Error;
 use crate::identity::{Client, Grouping, Key, KeySecret, StoredClient, ToKey};
 use crate::limit::{ConfiguredLimits, Limit, registry};
+use crate::overrides::{ActiveOverride, Mode, StoredOverride, Subject};
 use crate::quantity::{Micros, Scale};
 
 /// A change to one limit, for everyone, for one plan or for one client.

@@ -8,10 +8,10 @@ use futures_util::future::BoxFuture;
 
 use super::{Decision, LimitRef, RateLimiter};
 use crate::algorithm::Action;
-use crate::engine::{Ask, Denial, LimitStatus};
 use crate::error::Error;
 use crate::identity::ToKey;
 use crate::limit::Quota;
+use crate::reservation::{Ask, Denial, LimitStatus};
 
 impl RateLimiter {
     /// Tells what [`check`](Self::check) would, and spends nothing. A [`Caller`](crate::Caller) is

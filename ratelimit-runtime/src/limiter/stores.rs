@@ -1,10 +1,9 @@
 //! Where a limiter counts. Each choice begins a [`Builder`].
 
-use super::builder::StoreChoice;
-use super::{Builder, RateLimiter};
-use crate::store::FaultSwitch;
+use super::{Builder, RateLimiter, StoreChoice};
 #[cfg(feature = "redis")]
-use crate::store::redis::Target;
+use crate::redis_store::Target;
+use crate::store::FaultSwitch;
 
 impl RateLimiter {
     /// Counts in Redis or Valkey, for all instances together.

@@ -1,7 +1,7 @@
 //! Who sends the most requests.
 
 use super::RateLimiter;
-use crate::engine::{Report, TopClient};
+use crate::activity::{Report, TopClient};
 use crate::error::Error;
 
 impl RateLimiter {

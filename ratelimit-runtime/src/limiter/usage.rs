@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use super::RateLimiter;
 use crate::algorithm::{Action, Op, Reading};
-use crate::engine::{Ask, Engine, LimitStatus, Mode};
 use crate::error::Error;
 use crate::identity::Caller;
 use crate::limit::{Limit, registry};
+use crate::overrides::Mode;
+use crate::reservation::{Ask, Engine, LimitStatus};
 
 /// As many as the limits of a handler, which fit one call to the store.
 const PEEKS_IN_A_CALL: usize = 32;

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use super::history::Stopwatch;
 use super::pass;
 
-const CLOCK: &str = include_str!("../store/redis/tests/clock.lua");
+const CLOCK: &str = include_str!("../redis_store/tests/clock.lua");
 const START: u128 = 1_800_000_000_123_456;
 
 type Command = Vec<Vec<u8>>;

@@ -2,9 +2,9 @@
 //!
 //! Each change is on its way when its method returns, and arrives once, even after an outage.
 
-use super::job::Answer;
+use super::job::{Answer, Delivery, Reply};
 use super::prefetch::Unspent;
-use super::{Delivery, Origin, Reply, ResilientStore};
+use super::{Origin, ResilientStore};
 use crate::algorithm::{Action, Algorithm, Op, Reading, Receipt};
 use crate::quantity::Units;
 

@@ -2,9 +2,8 @@
 //!
 //! The counters outlive a recovery, so a store that comes and goes does not refill budgets.
 
-use super::MemoryStore;
-use super::memory::CLOCK_TOLERANCE;
-use super::table::{Capacity, Row, Table, Value, Weight};
+use super::memory::{CLOCK_TOLERANCE, HeapSize, Row, Table, Weight};
+use super::{Capacity, MemoryStore};
 use crate::algorithm::{Action, Algorithm, Op, Reading, Readings};
 use crate::quantity::{Micros, Moment, Units};
 
@@ -20,7 +19,7 @@ struct LastSeen {
     banned_until: Moment,
 }
 
-impl Value for LastSeen {
+impl HeapSize for LastSeen {
     fn heap_bytes(&self) -> usize {
         0
     }

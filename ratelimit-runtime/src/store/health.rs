@@ -42,7 +42,7 @@ impl Health {
 }
 
 /// Logs each outage and each recovery once.
-pub(super) struct Monitor {
+pub(crate) struct Monitor {
     current: watch::Sender<Health>,
     /// For a store that comes and goes many times a second.
     throttle: Throttle<&'static str>,
@@ -51,7 +51,7 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             current: watch::Sender::new(Health::Connecting),
             throttle: Throttle::new(5),
@@ -60,20 +60,20 @@ impl Monitor {
         }
     }
 
-    pub(super) fn current(&self) -> Health {
+    pub(crate) fn current(&self) -> Health {
         self.current.borrow().clone()
     }
 
     /// Ends when the first attempt to connect has.
     #[cfg(feature = "redis")]
-    pub(super) async fn connected(&self) {
+    pub(crate) async fn connected(&self) {
         let _ = self.current.subscribe().wait_for(|health| *health != Health::Connecting).await;
     }
 
     /// Call this after each attempt to connect, with the cause if a setting is wrong. That will
     /// not heal by itself, so it is an error line at once and every minute, even without `tracing`.
     #[cfg(feature = "redis")]
-    pub(super) fn note_wrong_setting(&self, cause: Option<&str>) {
+    pub(crate) fn note_wrong_setting(&self, cause: Option<&str>) {
         const INTERVAL: std::time::Duration = std::time::Duration::from_secs(60);
         let mut last_alarm = self.last_alarm.lock();
         match cause {
@@ -87,7 +87,7 @@ impl Monitor {
     }
 
     /// `assess` runs under the lock, so that an older assessment cannot overwrite a newer one.
-    pub(super) fn update(&self, assess: impl FnOnce() -> Health) {
+    pub(crate) fn update(&self, assess: impl FnOnce() -> Health) {
         self.current.send_if_modified(|current| {
             let next = assess();
             // A connection to a new primary neither starts an outage nor ends one.

@@ -5,7 +5,9 @@ use std::future::ready;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
-use super::{Delivery, Exchange, Fault, Health, Reply, Snapshot};
+use super::document::Snapshot;
+use super::job::{Delivery, Reply};
+use super::{Exchange, Fault, Health};
 use crate::algorithm::Op;
 use crate::quantity::{Micros, Moment};
 

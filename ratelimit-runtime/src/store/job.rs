@@ -44,7 +44,7 @@ pub(crate) enum Reply {
 }
 
 impl Reply {
-    pub(super) const OVERLOAD: Self = Self::Ready(Err(Fault::Overload));
+    pub(crate) const OVERLOAD: Self = Self::Ready(Err(Fault::Overload));
 
     /// The answer so far.
     pub(super) fn peek(&self) -> Option<Answer> {
@@ -101,27 +101,27 @@ impl Future for Reply {
 }
 
 /// The store's end. Dropping it unanswered gives the ops up, as in an outage.
-pub(super) struct Job {
-    pub(super) ops: Ops,
+pub(crate) struct Job {
+    pub(crate) ops: Ops,
     /// `None` once it is answered.
     reply_state: Option<Arc<Mutex<ReplyState>>>,
     permit: Option<Permit>,
 }
 
 impl Job {
-    pub(super) fn is_owed(&self) -> bool {
+    pub(crate) fn is_owed(&self) -> bool {
         self.permit.is_some()
     }
 
     /// Whether there is a point in sending the ops.
     #[cfg(feature = "redis")]
-    pub(super) fn is_wanted(&self) -> bool {
+    pub(crate) fn is_wanted(&self) -> bool {
         self.is_owed()
             || self.reply_state.as_ref().is_some_and(|shared| !shared.lock().is_withdrawn)
     }
 
     /// Stops the sender waiting.
-    pub(super) fn fail(&self, fault: Fault) {
+    pub(crate) fn fail(&self, fault: Fault) {
         let Some(reply_state) = &self.reply_state else { return };
         let mut reply_state = reply_state.lock();
         reply_state.answer.get_or_insert(Err(fault));
@@ -133,7 +133,7 @@ impl Job {
 
     /// Gives the ops that must follow, if the sender has no more use for what these took.
     #[must_use]
-    pub(super) fn answer(mut self, readings: Readings, took: Micros) -> Vec<Op> {
+    pub(crate) fn answer(mut self, readings: Readings, took: Micros) -> Vec<Op> {
         let Some(shared) = self.reply_state.take() else { return Vec::new() };
         let mut reply_state = shared.lock();
         if reply_state.is_withdrawn {
@@ -168,7 +168,7 @@ pub(crate) struct Outbox {
 }
 
 /// A permit in the outbox, which is free again when this is dropped.
-pub(super) struct Permit(#[expect(dead_code, reason = "held for its count")] Arc<()>);
+pub(crate) struct Permit(#[expect(dead_code, reason = "held for its count")] Arc<()>);
 
 impl Outbox {
     /// A job with its reply and its entry in a queue.
@@ -184,7 +184,7 @@ impl Outbox {
     }
 
     /// `None` if the ops are owed and the outbox is full.
-    pub(super) fn job(&self, ops: &[Op], delivery: Delivery) -> Option<(Job, Reply)> {
+    pub(crate) fn job(&self, ops: &[Op], delivery: Delivery) -> Option<(Job, Reply)> {
         let permit = match delivery {
             Delivery::Timely | Delivery::Continued(_) => None,
             Delivery::Owed if self.len() < self.capacity => Some(self.permit()),
@@ -199,18 +199,18 @@ impl Outbox {
     }
 
     /// A permit for work that may lead to owed jobs. Its own bound is elsewhere.
-    pub(super) fn permit(&self) -> Permit {
+    pub(crate) fn permit(&self) -> Permit {
         let permit = Permit(Arc::clone(&self.taken));
         self.issued.fetch_add(1, Ordering::Release);
         permit
     }
 
     #[cfg(feature = "redis")]
-    pub(super) fn issued(&self) -> usize {
+    pub(crate) fn issued(&self) -> usize {
         self.issued.load(Ordering::Acquire)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         Arc::strong_count(&self.taken) - 1
     }
 

@@ -10,27 +10,27 @@ mod job;
 mod memory;
 mod origin;
 mod prefetch;
-#[cfg(feature = "redis")]
-pub(crate) mod redis;
-mod refusals;
 mod resilient;
 mod shared;
-mod shared_check;
 mod switch;
-mod table;
 mod wakeups;
 
 pub(crate) use self::debit::{Amendment, Debit};
-pub(crate) use self::document::{Documents, Exchange, Revision, Snapshot};
+#[cfg(feature = "redis")]
+pub(crate) use self::document::Snapshot;
+pub(crate) use self::document::{Documents, Exchange, Revision};
 pub(crate) use self::fault::Fault;
 pub use self::health::Health;
+#[cfg(feature = "redis")]
+pub(crate) use self::health::Monitor;
+#[cfg(feature = "redis")]
 pub(crate) use self::interface::Store;
-pub(crate) use self::job::{Delivery, Outbox, Reply};
-pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::job::Outbox;
+#[cfg(feature = "redis")]
+pub(crate) use self::job::{Delivery, Job, Permit, Reply};
+pub(crate) use self::memory::{Capacity, MemoryStore};
 pub(crate) use self::origin::Origin;
 pub(crate) use self::resilient::ResilientStore;
-pub(crate) use self::shared::LocalCapacity;
-pub(crate) use self::shared_check::CheckOptions;
+pub(crate) use self::shared::{CheckOptions, LocalCapacity};
 pub use self::switch::FaultSwitch;
 pub(crate) use self::switch::SwitchedStore;
-pub(crate) use self::table::Capacity;

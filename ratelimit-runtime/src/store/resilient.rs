@@ -6,21 +6,22 @@ use std::sync::Arc;
 use futures_util::future::select;
 use tokio::runtime::Handle;
 
+use super::interface::Store;
+use super::job::{Delivery, Reply};
 use super::prefetch::Unspent;
-use super::shared::SharedStore;
-use super::shared_check::{Unanswered, answer_at_once, sleep};
+use super::shared::{SharedStore, Unanswered, answer_at_once, sleep};
 use super::wakeups::Wakeups;
-use super::{Capacity, Delivery, Fault, LocalCapacity, MemoryStore, Origin, Reply, Store};
+use super::{Capacity, Fault, LocalCapacity, MemoryStore, Origin};
 use crate::algorithm::{Op, Readings};
 use crate::quantity::{Micros, Moment, Units};
 
 pub(crate) struct ResilientStore {
     pub(crate) inner: Arc<dyn Store>,
     pub(crate) wakeups: Wakeups,
-    kind: Kind,
+    location: Location,
 }
 
-enum Kind {
+enum Location {
     /// The store is in this process, and cannot fail.
     Memory(Arc<MemoryStore>),
     Shared(Box<SharedStore>),
@@ -29,13 +30,13 @@ enum Kind {
 impl ResilientStore {
     pub(crate) fn in_memory(capacity: Capacity) -> Self {
         let memory = Arc::new(MemoryStore::new(capacity));
-        Self { inner: memory.clone(), wakeups: Wakeups::new(), kind: Kind::Memory(memory) }
+        Self { inner: memory.clone(), wakeups: Wakeups::new(), location: Location::Memory(memory) }
     }
 
     pub(crate) fn around(inner: impl Store + 'static, capacity: LocalCapacity) -> Self {
         let inner: Arc<dyn Store> = Arc::new(inner);
         let shared = SharedStore::new(Arc::clone(&inner), capacity);
-        Self { inner, wakeups: Wakeups::new(), kind: Kind::Shared(Box::new(shared)) }
+        Self { inner, wakeups: Wakeups::new(), location: Location::Shared(Box::new(shared)) }
     }
 
     /// Charges all or nothing, if this process can decide that. If not, [`Unanswered::check`] must
@@ -45,9 +46,9 @@ impl ResilientStore {
         &self,
         check: &[Op],
     ) -> Result<(Readings, Origin), Unanswered<'_>> {
-        match &self.kind {
-            Kind::Memory(memory) => Ok((memory.run(check), Origin::Memory)),
-            Kind::Shared(shared) => answer_at_once(shared, check),
+        match &self.location {
+            Location::Memory(memory) => Ok((memory.run(check), Origin::Memory)),
+            Location::Shared(shared) => answer_at_once(shared, check),
         }
     }
 
@@ -58,8 +59,10 @@ impl ResilientStore {
 
     /// Sets or removes a waiter's mark, in the store that `origin` names. It is not worth a second try.
     pub(crate) fn send_turn(&self, op: Op, origin: Origin) {
-        match &self.kind {
-            Kind::Shared(shared) if origin == Origin::Fallback => drop(shared.fallback.run(&[op])),
+        match &self.location {
+            Location::Shared(shared) if origin == Origin::Fallback => {
+                drop(shared.fallback.run(&[op]));
+            }
             _ => drop(self.inner.submit(&[op], Delivery::Timely)),
         }
     }
@@ -67,7 +70,7 @@ impl ResilientStore {
     /// Pauses, unbans or resets. The local counts change only if the store's have.
     pub(crate) async fn operate(&self, op: Op) -> Result<(), Fault> {
         self.send_exact(&[op]).await?;
-        if let Kind::Shared(shared) = &self.kind {
+        if let Location::Shared(shared) = &self.location {
             shared.fallback.operate(&op);
             shared.refusals.forget(&op.key);
         }
@@ -98,15 +101,15 @@ impl ResilientStore {
 
     /// The time on the store's clock, to within a few seconds.
     pub(crate) fn now(&self) -> Moment {
-        match &self.kind {
-            Kind::Memory(memory) => memory.now(),
-            Kind::Shared(shared) => shared.fallback.now(),
+        match &self.location {
+            Location::Memory(memory) => memory.now(),
+            Location::Shared(shared) => shared.fallback.now(),
         }
     }
 
     /// Takes note of the shared store's time, so that periods end by it during an outage too.
     pub(crate) fn set_time(&self, time: Moment) {
-        if let Kind::Shared(shared) = &self.kind {
+        if let Location::Shared(shared) = &self.location {
             shared.fallback.set_time(time);
         }
     }
@@ -117,12 +120,12 @@ impl ResilientStore {
     }
 
     pub(super) fn send(&self, ops: &[Op], origin: Origin, delivery: Delivery) -> Reply {
-        let reply = match &self.kind {
-            Kind::Memory(memory) => memory.submit(ops, delivery),
-            Kind::Shared(shared) if origin == Origin::Fallback => {
+        let reply = match &self.location {
+            Location::Memory(memory) => memory.submit(ops, delivery),
+            Location::Shared(shared) if origin == Origin::Fallback => {
                 Reply::Ready(Ok(shared.fallback.run(ops)))
             }
-            Kind::Shared(shared) => shared.amend(ops, delivery),
+            Location::Shared(shared) => shared.amend(ops, delivery),
         };
         if let Some(op) = ops.last().filter(|op| op.makes_room()) {
             self.wakeups.send(&op.key);
@@ -132,14 +135,14 @@ impl ResilientStore {
 
     /// Brings what this instance knows into line with a change to the shared store.
     pub(super) fn follow(&self, op: &Op) {
-        if let Kind::Shared(shared) = &self.kind {
+        if let Location::Shared(shared) = &self.location {
             shared.follow(op);
         }
     }
 
     /// Takes note of what the estimate of `op` has come to, for the size of later prefetches.
     pub(crate) fn note_kept(&self, op: &Op, units: Units) {
-        if let Kind::Shared(shared) = &self.kind
+        if let Location::Shared(shared) = &self.location
             && let Some(prefetcher) = &shared.prefetcher
         {
             prefetcher.note_kept(op, units);
@@ -147,16 +150,16 @@ impl ResilientStore {
     }
 
     pub(super) fn unspent(&self, op: &Op) -> Unspent {
-        match &self.kind {
-            Kind::Shared(shared) => shared.unspent(op),
-            Kind::Memory(_) => Unspent::Nothing,
+        match &self.location {
+            Location::Shared(shared) => shared.unspent(op),
+            Location::Memory(_) => Unspent::Nothing,
         }
     }
 
     fn send_exact(&self, ops: &[Op]) -> Reply {
-        match &self.kind {
-            Kind::Memory(memory) => memory.submit(ops, Delivery::Timely),
-            Kind::Shared(shared) => shared.send_exact(ops),
+        match &self.location {
+            Location::Memory(memory) => memory.submit(ops, Delivery::Timely),
+            Location::Shared(shared) => shared.send_exact(ops),
         }
     }
 }

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::document::Snapshot;
 use super::health::Monitor;
-use super::job::{Job, Outbox};
-use super::{Delivery, Exchange, Fault, Health, MemoryStore, Reply, Snapshot, Store};
+use super::interface::Store;
+use super::job::{Delivery, Job, Reply};
+use super::{Exchange, Fault, Health, MemoryStore, Outbox};
 use crate::algorithm::Op;
 use crate::quantity::{Micros, Moment};
 

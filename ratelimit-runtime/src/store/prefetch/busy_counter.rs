@@ -6,7 +6,8 @@ use super::demand::{Demand, LEAST_REQUESTS, LONGEST};
 use crate::algorithm::{Action, Algorithm, Op, Prefetch, Reading, Terms};
 use crate::quantity::{Micros, Moment, Units};
 use crate::store::fallback::Fallback;
-use crate::store::{Delivery, Reply, Store};
+use crate::store::interface::Store;
+use crate::store::job::{Delivery, Reply};
 
 /// Who hears of a prefetch.
 pub(super) struct Stores {
@@ -17,7 +18,7 @@ pub(super) struct Stores {
 /// What the store counts as used, and this instance has only prefetched. Ops reach the store in
 /// order, so this is what the reading of an op that is sent at the same moment will include.
 #[derive(Default)]
-pub(in crate::store) enum Unspent {
+pub(crate) enum Unspent {
     #[default]
     Nothing,
     Known(Units),
@@ -39,7 +40,7 @@ pub(super) struct BusyCounter {
     /// A prefetch serves only ops with this count and window.
     op: Op,
     demand: Demand,
-    state: State,
+    supply: Supply,
     /// What the store last told, and what this instance has done since. It leaves out what is unspent.
     used: Units,
     resets_at: Moment,
@@ -49,7 +50,7 @@ pub(super) struct BusyCounter {
     paused_until: Moment,
 }
 
-enum State {
+enum Supply {
     Empty,
     Asked {
         reply: Arc<Reply>,
@@ -68,7 +69,7 @@ impl BusyCounter {
         Self {
             op: op.costing(Units::ZERO).doing(Action::Charge),
             demand: Demand::new(&op.terms, now),
-            state: State::Empty,
+            supply: Supply::Empty,
             used: Units::ZERO,
             resets_at: now,
             round_trip: Micros::ZERO,
@@ -81,22 +82,22 @@ impl BusyCounter {
         let Terms { cost, capacity, window, .. } = op.terms;
         if (capacity, window) != (self.op.terms.capacity, self.op.terms.window) {
             self.give_up(now, stores);
-            if matches!(self.state, State::Empty) {
+            if matches!(self.supply, Supply::Empty) {
                 *self = Self { paused_until: self.paused_until, ..Self::new(op, now) };
             }
             return None;
         }
         self.receive();
-        match &mut self.state {
-            State::Spendable { prefetch, ends } if *ends > now && prefetch.unspent >= cost => {
+        match &mut self.supply {
+            Supply::Spendable { prefetch, ends } if *ends > now && prefetch.unspent >= cost => {
                 prefetch.unspent -= cost;
                 let taken = prefetch.receipt;
                 self.used += cost;
                 self.note_demand(&op.terms, now);
                 Some(Reading { taken, ..self.reading(now) })
             }
-            State::Asked { .. } => None,
-            State::Spendable { .. } | State::Empty => {
+            Supply::Asked { .. } => None,
+            Supply::Spendable { .. } | Supply::Empty => {
                 let wanted = self.wanted(cost, now);
                 self.renew(wanted, now, stores);
                 None
@@ -123,7 +124,7 @@ impl BusyCounter {
         if terms.is_prefetchable() && !terms.is_estimate {
             self.demand.remove(terms.cost);
         }
-        let State::Spendable { prefetch, .. } = &mut self.state else { return None };
+        let Supply::Spendable { prefetch, .. } = &mut self.supply else { return None };
         // A charge in the store can have the same receipt, and the store must know all that is unspent.
         let is_its_own =
             prefetch.receipt == receipt && prefetch.unspent + terms.cost <= prefetch.taken;
@@ -147,11 +148,11 @@ impl BusyCounter {
         if terms.is_prefetchable() {
             self.note_demand(terms, now);
         }
-        self.used = match self.state {
-            State::Empty => reading.used,
+        self.used = match self.supply {
+            Supply::Empty => reading.used,
             // The renewal was sent later, and will tell.
-            State::Asked { .. } => return,
-            State::Spendable { .. } => self.used.max(reading.used),
+            Supply::Asked { .. } => return,
+            Supply::Spendable { .. } => self.used.max(reading.used),
         };
         self.resets_at = now + reading.reset;
     }
@@ -165,7 +166,7 @@ impl BusyCounter {
     pub(super) fn give_up(&mut self, now: Moment, stores: &Stores) {
         self.paused_until = now + LONGEST;
         self.receive();
-        if matches!(self.state, State::Spendable { .. }) {
+        if matches!(self.supply, Supply::Spendable { .. }) {
             self.renew(None, now, stores);
         }
     }
@@ -175,22 +176,22 @@ impl BusyCounter {
         // The next request would return it at no cost, so that gets a moment to come.
         let moment = Micros(self.demand.span.0 / 2);
         self.receive();
-        match self.state {
-            State::Spendable { ends, .. } if now < ends + moment => {
+        match self.supply {
+            Supply::Spendable { ends, .. } if now < ends + moment => {
                 return Some((ends + moment).since(now));
             }
-            State::Spendable { .. } => self.renew(None, now, stores),
-            State::Empty if self.demand.is_over(now) => return None,
-            State::Empty | State::Asked { .. } => {}
+            Supply::Spendable { .. } => self.renew(None, now, stores),
+            Supply::Empty if self.demand.is_over(now) => return None,
+            Supply::Empty | Supply::Asked { .. } => {}
         }
         Some(moment)
     }
 
     pub(super) fn unspent(&self) -> Unspent {
-        match &self.state {
-            State::Empty => Unspent::Nothing,
-            State::Asked { reply, .. } => Unspent::Asked(Arc::clone(reply)),
-            State::Spendable { prefetch, .. } => Unspent::Known(prefetch.unspent),
+        match &self.supply {
+            Supply::Empty => Unspent::Nothing,
+            Supply::Asked { reply, .. } => Unspent::Asked(Arc::clone(reply)),
+            Supply::Spendable { prefetch, .. } => Unspent::Known(prefetch.unspent),
         }
     }
 
@@ -215,8 +216,8 @@ impl BusyCounter {
 
     /// Returns the rest of any prefetch, and asks for the next in the same step.
     fn renew(&mut self, wanted: Option<Units>, now: Moment, stores: &Stores) {
-        let old = match std::mem::replace(&mut self.state, State::Empty) {
-            State::Spendable { prefetch, .. } => {
+        let old = match std::mem::replace(&mut self.supply, Supply::Empty) {
+            Supply::Spendable { prefetch, .. } => {
                 stores.fallback.note(&[self.op], &[self.reading(now)], now);
                 prefetch
             }
@@ -226,18 +227,18 @@ impl BusyCounter {
         let renewal = self.op.costing(wanted.unwrap_or_default()).doing(Action::Renew(old));
         let reply = stores.shared.submit(&[renewal], Delivery::Owed);
         if wanted.is_some() {
-            self.state = State::Asked { reply: Arc::new(reply), sent: now, used_then: self.used };
+            self.supply = Supply::Asked { reply: Arc::new(reply), sent: now, used_then: self.used };
         }
     }
 
     /// Reads the store's answer, if it has come.
     fn receive(&mut self) {
-        let State::Asked { ref reply, sent, used_then } = self.state else { return };
+        let Supply::Asked { ref reply, sent, used_then } = self.supply else { return };
         if reply.is_under_way() {
             return;
         }
         let answer = reply.last_reading();
-        self.state = State::Empty;
+        self.supply = Supply::Empty;
         let Some(reading) = answer else { return };
         let taken = reading.prefetched();
         self.used = reading.used - taken + self.used - used_then;
@@ -251,7 +252,7 @@ impl BusyCounter {
         };
         // One that was given up while it was under way is only returned.
         let ends = if self.paused_until > sent { sent } else { sent + lasts.min(self.demand.span) };
-        self.state =
-            State::Spendable { prefetch: Prefetch { receipt, taken, unspent: taken }, ends };
+        self.supply =
+            Supply::Spendable { prefetch: Prefetch { receipt, taken, unspent: taken }, ends };
     }
 }

@@ -57,17 +57,17 @@ impl Demand {
 }
 
 /// Finds the busy counters among all others, in a fixed amount of memory. A counter that is new to
-/// its bucket pushes out the oldest one there, so in a flood a busy one may be found a little late.
+/// its group pushes out the oldest one there, so in a flood a busy one may be found a little late.
 pub(super) struct Sightings {
     /// Empty until the first sighting.
-    buckets: Vec<Bucket>,
+    groups: Vec<Group>,
     capacity: usize,
 }
 
-type Bucket = [Sighting; 4];
+type Group = [Sighting; 4];
 
 /// They are allocated at once, whatever the use.
-const MAX_BUCKETS: usize = 512;
+const MAX_GROUPS: usize = 512;
 
 #[derive(Clone, Copy, Default)]
 struct Sighting {
@@ -78,23 +78,22 @@ struct Sighting {
 
 impl Sightings {
     pub(super) fn new(bytes: usize) -> Self {
-        Self { buckets: Vec::new(), capacity: (bytes / size_of::<Bucket>()).clamp(1, MAX_BUCKETS) }
+        Self { groups: Vec::new(), capacity: (bytes / size_of::<Group>()).clamp(1, MAX_GROUPS) }
     }
 
     /// Counts a request, and tells whether its counter is busy.
     pub(super) fn count(&mut self, op: &Op, now: Moment) -> bool {
-        self.buckets.resize(self.capacity, Bucket::default());
+        self.groups.resize(self.capacity, Group::default());
         let [a, b, c, high, low, ..] = op.key.id.bytes();
         let [.., span_number] = (now.0 / span(&op.terms).0).to_be_bytes();
         let fingerprint = [a, b, c ^ span_number];
-        let bucket =
-            &mut self.buckets[usize::from(u16::from_be_bytes([high, low])) % self.capacity];
-        if let Some(sighting) = bucket.iter_mut().find(|seen| seen.fingerprint == fingerprint) {
+        let group = &mut self.groups[usize::from(u16::from_be_bytes([high, low])) % self.capacity];
+        if let Some(sighting) = group.iter_mut().find(|seen| seen.fingerprint == fingerprint) {
             sighting.count = sighting.count.saturating_add(1);
             return sighting.count >= LEAST_REQUESTS;
         }
-        bucket.rotate_right(1);
-        bucket[0] = Sighting { fingerprint, count: 1 };
+        group.rotate_right(1);
+        group[0] = Sighting { fingerprint, count: 1 };
         false
     }
 }

@@ -8,6 +8,6 @@ mod demand;
 mod prefetcher;
 mod shortage;
 
-pub(super) use self::busy_counter::Unspent;
-pub(super) use self::prefetcher::Prefetcher;
-pub(super) use self::shortage::{Doubt, Shortages, is_doubtful};
+pub(crate) use self::busy_counter::Unspent;
+pub(crate) use self::prefetcher::Prefetcher;
+pub(crate) use self::shortage::{Doubt, Shortages, is_doubtful};

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 
-use super::busy_counter::{BusyCounter, Stores, Unspent};
+use super::Unspent;
+use super::busy_counter::{BusyCounter, Stores};
 use super::demand::Sightings;
 use crate::algorithm::{CounterKey, Op, Reading};
 use crate::digest::Digest;
 use crate::quantity::{Micros, Moment, Units};
-use crate::store::Store;
 use crate::store::fallback::Fallback;
+use crate::store::interface::Store;
 
 const SHARDS: usize = 128;
 /// With its task, and its share of a hash table that may be more than half empty.
 const COUNTER_BYTES: usize = size_of::<BusyCounter>() + 480;
 
-pub(in crate::store) struct Prefetcher {
+pub(crate) struct Prefetcher {
     stores: Stores,
     shards: Box<[Mutex<Shard>]>,
     /// For each shard.

@@ -9,10 +9,11 @@ use super::demand::span;
 use crate::algorithm::{Op, Reading, Verdict};
 use crate::digest::Digest;
 use crate::quantity::{Micros, Moment, Units};
-use crate::store::{Fault, Store};
+use crate::store::Fault;
+use crate::store::interface::Store;
 
 /// Whether `op` was refused, but perhaps only because of prefetched units.
-pub(in crate::store) fn is_doubtful(op: &Op, reading: &Reading) -> bool {
+pub(crate) fn is_doubtful(op: &Op, reading: &Reading) -> bool {
     op.terms.allows_prefetch
         && op.is_blocked_by(reading)
         && reading.verdict != Verdict::Never
@@ -21,7 +22,7 @@ pub(in crate::store) fn is_doubtful(op: &Op, reading: &Reading) -> bool {
 
 /// The counters for which this instance has doubtful refusals.
 #[derive(Default)]
-pub(in crate::store) struct Shortages(Mutex<foldhash::HashMap<Digest, Shortage>>);
+pub(crate) struct Shortages(Mutex<foldhash::HashMap<Digest, Shortage>>);
 
 #[derive(Default)]
 struct Shortage {
@@ -35,7 +36,7 @@ struct Shortage {
 type LastPoll = tokio::sync::Mutex<Option<(Moment, Result<Reading, Fault>)>>;
 
 /// One doubtful refusal.
-pub(in crate::store) struct Doubt<'a> {
+pub(crate) struct Doubt<'a> {
     shortages: &'a Shortages,
     pub(in crate::store) op: &'a Op,
     last_poll: Arc<LastPoll>,

@@ -1,0 +1,15 @@
+//! Changes that need no deploy: overrides of limits, and blocks.
+
+mod active;
+mod blocks;
+mod document;
+mod mode;
+mod poller;
+
+pub use self::active::ActiveOverride;
+pub(crate) use self::active::{Amount, Overrides};
+pub use self::blocks::ActiveBlock;
+pub(crate) use self::blocks::{Blocked, StoredBlock};
+pub(crate) use self::document::{StoredOverride, Subject};
+pub use self::mode::Mode;
+pub(crate) use self::poller::BackgroundTasks;

@@ -1,0 +1,8 @@
+//! A store that other processes use too, behind what this instance can decide for itself.
+
+mod check;
+mod refusals;
+mod store;
+
+pub(crate) use self::check::{CheckOptions, Unanswered, answer_at_once, sleep};
+pub(crate) use self::store::{LocalCapacity, SharedStore};
