@@ -1,7 +1,10 @@
 //! Lets `#[debug_handler]` stand on a limited handler that has no arguments.
 //!
 //! That macro copies the function, and calls the copy with as many arguments as it saw. A limited
-//! handler always takes one, for the request.
+//! handler always takes one, for the request. So the copy must be left as it is, and the original must not.
+//!
+//! The two have the same tokens and spans, and neither shows that `debug_handler` has run. That is why
+//! this file, alone in the crate, reads the source and keeps state between expansions.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

@@ -63,7 +63,6 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
     let deferred = deferred_stage(rules, &gate, &private);
     let mutable = deferred.is_some().then(|| quote!(mut));
     let count = rules.len();
-    let settled = parameters.iter().any(is_charge).then(|| quote!(.settled_later()));
     let registration = rules
         .iter()
         .any(Rule::is_registered)
@@ -98,7 +97,7 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
     let mut block = Group::new(
         body.delimiter(),
         quote! {
-            static __RATE_LIMIT_RULES: [#private::Rule; #count] = [#(#rules #settled),*];
+            static __RATE_LIMIT_RULES: [#private::Rule; #count] = [#(#rules),*];
             #registration
             #run
         },
@@ -126,17 +125,6 @@ fn may_be_generic(signature: &Signature, body: &Group) -> bool {
     !signature.generics.params.is_empty()
         || hints_at_one(signature.inputs.to_token_stream())
         || hints_at_one(body.stream())
-}
-
-/// Whether a parameter looks like the runtime's `Charge`. One under another name still settles,
-/// but its estimate is not listed among the counter's holds.
-fn is_charge(parameter: &PatType) -> bool {
-    let mut ty = &*parameter.ty;
-    while let Type::Group(group) = ty {
-        ty = &group.elem;
-    }
-    let Type::Path(path) = ty else { return false };
-    path.path.segments.last().is_some_and(|last| last.ident == "Charge")
 }
 
 /// Evaluates the expressions over the handler's arguments, and checks their limits.

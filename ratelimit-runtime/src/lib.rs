@@ -52,8 +52,8 @@ pub use self::algorithm::Algorithm;
 pub use self::config::Config;
 pub use self::error::{Error, ErrorKind};
 pub use self::http::{
-    Charge, ClientIp, Exceeded, HeaderStyle, RateLimit, RateLimitLayer, Refusal, ResponseFuture,
-    WithLimiter,
+    Charge, ClientIp, Exceeded, HeaderStyle, RateLimit, RateLimitFuture, RateLimitLayer, Refusal,
+    ResponseFuture, WithLimiter,
 };
 pub use self::identity::{Caller, Key, PeerAddress, ToKey};
 pub use self::limit::{Limit, OnStoreError, Quota};

@@ -101,6 +101,7 @@ impl Outcome {
 pub(crate) struct Observer(Throttle<(&'static str, Outcome)>);
 
 impl Observer {
+    #[inline]
     pub(crate) fn decision(&self, limit: &'static str, outcome: Outcome, source: &'static str) {
         record!(
             counter("ratelimit_decisions_total", "limit" => limit, "outcome" => outcome.as_str(), "source" => source)

@@ -99,7 +99,7 @@ impl Activity {
 
     /// This instance's figures as they are now, with the others' last reports.
     pub(crate) async fn gather(&self) -> Result<Report, Fault> {
-        let stored = self.store.inner.exchange(Exchange::Gather).await?.values;
+        let stored = self.store.exchange(Exchange::Gather).await?.values;
         let mut seen = BTreeSet::from([self.instance.bytes()]);
         let mut report = self.report();
         for (instance, other) in stored.iter().flatten().filter_map(|bytes| Report::decode(bytes)) {
@@ -214,9 +214,9 @@ impl Publisher {
             let report = activity.report();
             let is_empty = report.traffic.is_empty() && report.clients.is_empty();
             let bytes = report.encode(activity.instance);
-            let now = activity.store.inner.steady_time();
+            let now = activity.store.steady_time();
             if (bytes != published || now >= renew_at)
-                && activity.store.inner.exchange(Exchange::Publish(bytes.clone())).await.is_ok()
+                && activity.store.exchange(Exchange::Publish(bytes.clone())).await.is_ok()
             {
                 published = bytes;
                 renew_at = now + RENEWAL;

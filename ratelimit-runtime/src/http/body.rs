@@ -60,7 +60,7 @@ impl HttpBody for WatchedBody {
         // Before the last bytes leave, so that the client's next request finds the slot free.
         self.last = Some(Box::pin(async move {
             if let Some((level, status)) = level.zip(status) {
-                state.finish_level(level, status).await;
+                state.amend(|progress, engine| progress.finish_level(engine, level, status)).await;
             }
             OptionFuture::from(state.release()).await;
             frame

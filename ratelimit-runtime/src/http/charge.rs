@@ -83,7 +83,7 @@ impl<S: Sync> FromRequestParts<S> for Charge {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
         let state = Tracker::of(parts)?.state.upgrade();
-        Ok(Self { state: state.inspect(|state| state.reservation.expect_settlement()), name: None })
+        Ok(Self { state: state.inspect(|state| state.lock().has_charge_handle = true), name: None })
     }
 }
 

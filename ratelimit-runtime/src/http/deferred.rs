@@ -2,113 +2,86 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::response::Response;
 use smallvec::SmallVec;
 
-use super::ask::{ask, screen, screen_claims};
-use super::grpc::Protocol;
 use super::linger::UnreadBody;
-use super::refusal::Reason;
+use super::{NO_REQUEST, Protocol, Setup};
 use crate::identity::{
-    Caller, Grouping, Identities, Identity, Key, Label, Requester, SavedHead, Unidentified,
+    Caller, Grouping, Identities, Identity, Key, RequestFacts, SavedHead, Unidentified,
 };
 use crate::limit::{Quota, Rule};
+use crate::overrides::Mode;
 use crate::quantity::Units;
-use crate::reservation::{Ask, Awaits, Claim, Claims, Engine, Labels, Level};
+use crate::reservation::{Awaits, Claim, Denial, Engine, Reservation, Resolved};
 
-/// One for each deferred rule of a handler, in order.
 #[derive(Default)]
 pub(super) struct DeferredStage {
-    rules: SmallVec<[RuleState; 1]>,
-    head: SavedHead,
-    pub(super) identity: Identity,
+    /// One for each deferred rule of a handler, in order. `None` if it is skipped.
+    pub(super) rules: SmallVec<[Option<Deferred>; 1]>,
+    pub(super) head: SavedHead,
     /// A `caller` is on the allowlist.
     pub(super) is_exempt: bool,
     /// Why a `caller` gave no client.
     refusal: Option<Unidentified>,
-    pub(super) protocol: Protocol,
+    protocol: Protocol,
     /// A copy of the head, if the app's own refusals or its hook may read it.
     pub(super) request: Option<Box<Parts>>,
     pub(super) body: Option<Arc<UnreadBody>>,
 }
 
-enum RuleState {
-    Skipped,
-    /// The rule's limit is as it is configured.
-    NeedsCaller(Rule, Awaits),
-    Identified(Deferred),
-}
-
-/// A limit whose client is known, apart from any `key_by`.
+/// A rule whose values are being supplied.
 #[allow(missing_debug_implementations, reason = "only generated code holds one")]
 pub struct Deferred {
-    ask: Ask,
+    /// With its limit as it is configured. It has a `key_by` until that is supplied.
+    rule: Rule,
     awaits: Awaits,
+    /// `None` until its `caller` is supplied.
+    identity: Option<Identity>,
+    quota: Option<Quota>,
     grouping: Grouping,
-    /// `None` unless the app wants labels.
-    label: Option<Label>,
-    /// What the `key_by` value is called, until it is supplied.
-    lacks: Option<&'static str>,
 }
 
 impl Deferred {
+    pub(super) fn new(
+        rule: Rule,
+        awaits: Awaits,
+        identity: Option<Identity>,
+        identities: &Identities,
+    ) -> Self {
+        Self { rule, awaits, identity, quota: None, grouping: identities.grouping }
+    }
+
     /// Supplies the value of `key_by`.
     #[allow(clippy::needless_pass_by_value, reason = "the temporary must end in generated code")]
     pub fn key(&mut self, key: Key) {
-        if let Some(client) = key.extend(self.ask.client, self.grouping) {
-            self.ask.client = client;
-            self.lacks = None;
-        }
-        if let Some(label) = &mut self.label {
-            key.extend_label(label, self.ask.limit.0.declared.show_key);
+        if let Some(identity) = &mut self.identity
+            && identity.add_key(&key, self.rule.limit, self.grouping)
+        {
+            self.rule.key_by = None;
         }
     }
 
     /// Supplies the value of `cost`.
     pub fn cost(&mut self, cost: impl TryInto<u64>) {
-        self.ask.cost = Some(Units::of_cost(cost));
+        self.rule.cost = Some(Units::of_cost(cost));
     }
 
     /// Supplies the value of `quota`.
     pub fn quota(&mut self, quota: Option<Quota>) {
-        self.ask.quota = quota;
-    }
-}
-
-impl RuleState {
-    fn of(ask: Option<Ask>, rule: &Rule, awaits: Awaits, requester: &mut Requester) -> Self {
-        let Identities { grouping, wants_labels, .. } = *requester.identities;
-        let label = wants_labels.then(|| requester.take_label());
-        let deferred = |ask| Deferred { ask, awaits, grouping, label, lacks: rule.key_by };
-        ask.map(deferred).map_or(Self::Skipped, Self::Identified)
+        self.quota = quota;
     }
 }
 
 impl DeferredStage {
-    pub(super) fn add(
-        &mut self,
-        ask: Option<Ask>,
-        rule: &Rule,
-        awaits: Awaits,
-        requester: &mut Requester,
-    ) {
-        self.rules.push(RuleState::of(ask, rule, awaits, requester));
-    }
-
-    /// Adds a rule that has a `caller` option. `None` if it is skipped.
-    pub(super) fn add_for_caller(
-        &mut self,
-        rule: Option<(Rule, Awaits)>,
-        requester: &mut Requester,
-    ) -> Result<(), Unidentified> {
-        self.rules.push(match rule {
-            Some((rule, awaits)) => {
-                requester.save(rule.limit, rule.key_by.is_some(), &mut self.head)?;
-                RuleState::NeedsCaller(rule, awaits)
-            }
-            None => RuleState::Skipped,
-        });
-        Ok(())
+    /// Keeps what a refusal or the hook will need once the extractors have used up the head.
+    pub(super) fn keep_head(&mut self, parts: &Parts, setup: &Setup) {
+        self.protocol = Protocol::of(&parts.headers);
+        let has_hook = setup.engine.as_ref().is_some_and(|engine| engine.hook.is_some());
+        self.request =
+            (has_hook || setup.responder.reads_requests()).then(|| Box::new(parts.clone()));
     }
 
     /// Supplies the value of `caller`.
@@ -119,56 +92,64 @@ impl DeferredStage {
         engine: &Engine,
         identities: &Identities,
     ) {
-        let identity = self.identity.clone();
-        let mut requester = Requester::after_extractors(identities, &self.head, identity, caller);
-        match screen(engine, &mut requester) {
+        let mut facts = RequestFacts::after_extractors(identities, &self.head, caller);
+        match engine.screen(&mut facts) {
             Ok(is_exempt) => self.is_exempt |= is_exempt,
             Err(refusal) => self.refusal = Some(refusal),
         }
-        let Some(&RuleState::NeedsCaller(rule, awaits)) = self.rules.get(index) else { return };
-        match ask(engine, &mut requester, rule.limit, &rule) {
-            Ok(ask) => self.rules[index] = RuleState::of(ask, &rule, awaits, &mut requester),
+        let Some(Some(Deferred { rule, identity, .. })) = self.rules.get_mut(index) else { return };
+        match engine.identify(&mut facts, rule.limit, rule) {
+            Ok(found) => *identity = found,
             Err(refusal) => self.refusal = self.refusal.take().or(Some(refusal)),
         }
     }
 
     /// The rule with this number, unless it is skipped.
     pub(super) fn rule(&mut self, index: usize) -> Option<&mut Deferred> {
-        match self.rules.get_mut(index)? {
-            RuleState::Identified(deferred) if !self.is_exempt => Some(deferred),
-            _ => None,
-        }
+        self.rules
+            .get_mut(index)?
+            .as_mut()
+            .filter(|rule| rule.identity.is_some() && !self.is_exempt)
     }
 
-    pub(super) fn claims(
+    /// Adds the claims to `stage`, now that all values have been supplied.
+    pub(super) fn claim(
         &mut self,
         engine: &Engine,
-        level: Level,
-        labels: &mut Labels,
-    ) -> Result<Claims, Reason> {
-        let mut claims = Claims::new();
+        identities: &Identities,
+        stage: &mut Reservation,
+    ) -> Result<(), Unidentified> {
         match self.refusal.take() {
-            Some(denied @ Unidentified::Denied) => return Err(Reason::Unidentified(denied)),
-            _ if self.is_exempt => return Ok(claims),
-            Some(refusal) => return Err(Reason::Unidentified(refusal)),
-            None => {}
+            Some(forbidden @ Unidentified::Forbidden) => return Err(forbidden),
+            _ if self.is_exempt => return Ok(()),
+            Some(refusal) => return Err(refusal),
+            None => stage.begin(self.rules.len()),
         }
-        for rule in &mut self.rules {
-            let RuleState::Identified(Deferred { ask, awaits, lacks, label, .. }) = rule else {
-                continue;
+        for Deferred { rule, awaits, identity, quota, .. } in self.rules.iter_mut().flatten() {
+            let Some(identity) = identity.take() else { continue };
+            let claim = Claim {
+                quota: *quota,
+                ..Claim::new(rule.limit, identity, identities).under(rule, *awaits)
             };
-            if let Some(Err(fix)) = ask.quota.map(|quota| quota.check(ask.limit.algorithm())) {
-                return Err(Reason::Unidentified(Unidentified::SetUp(fix)));
-            }
-            let Some(claim) = engine.claim(ask) else { continue };
-            labels.extend(label.take().map(|label| (claim.op.key.id, label)));
-            match lacks {
-                None => claims.push(Claim { level, ..claim.awaiting(*awaits) }),
-                Some(_) if claim.op.terms.shadow => {}
-                Some(subject) => return Err(Reason::Blank(subject)),
+            claim.check_quota().map_err(Unidentified::SetUp)?;
+            match rule.key_by {
+                None => stage.add(engine, &claim),
+                Some(subject) => {
+                    if let Resolved { mode: Mode::Enforce, is_counted: true, .. } =
+                        engine.resolve(&claim)
+                    {
+                        return Err(Unidentified::Blank(subject));
+                    }
+                }
             }
         }
-        screen_claims(engine, &claims).map_err(Reason::Unidentified)?;
-        Ok(claims)
+        stage.screen(engine)
+    }
+
+    pub(super) fn refuse(&self, setup: &Setup, denial: &Denial) -> (Response, StatusCode) {
+        if let Some(body) = &self.body {
+            body.note_refusal();
+        }
+        setup.refuse(denial, self.request.as_deref().unwrap_or(&NO_REQUEST), &self.protocol)
     }
 }

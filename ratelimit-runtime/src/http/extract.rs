@@ -4,15 +4,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::Response;
 
-use super::grpc::Protocol;
-use super::refusal::{OurRefusal, Reason};
-use super::state::Refused;
-use super::{Refusal, Tracker};
-use crate::identity::{Caller, Requester, Unidentified};
+use super::{Protocol, Tracker};
+use crate::identity::{Caller, RequestFacts, Unidentified};
 use crate::limit::Source;
+use crate::quantity::Micros;
 
 /// An extractor for the client's address, as `key = "ip"` finds it behind the trusted proxies.
 ///
@@ -33,7 +32,7 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
-        find(parts, |requester| requester.address().map(Self)).await
+        find(parts, |facts| facts.address().map(Self)).await
     }
 }
 
@@ -41,10 +40,10 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
-        find(parts, |requester| {
-            let has_verifier = requester.identities.verifier.is_some();
+        find(parts, |facts| {
+            let has_verifier = facts.identities.verifier.is_some();
             let source = if has_verifier { Source::ApiKey } else { Source::User };
-            requester.caller()?.cloned().ok_or_else(|| requester.missing(&[source]))
+            facts.caller()?.cloned().ok_or_else(|| facts.missing(&[source]))
         })
         .await
     }
@@ -54,7 +53,7 @@ impl<S: Sync> OptionalFromRequestParts<S> for Caller {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, Response> {
-        find(parts, |requester| match (requester.caller()?, requester.missing(&[Source::ApiKey])) {
+        find(parts, |facts| match (facts.caller()?, facts.missing(&[Source::ApiKey])) {
             // A key that was not looked up may well be good.
             (None, unchecked @ Unidentified::OverLookupLimit(_)) => Err(unchecked),
             (caller, _) => Ok(caller.cloned()),
@@ -65,25 +64,31 @@ impl<S: Sync> OptionalFromRequestParts<S> for Caller {
 
 async fn find<T>(
     parts: &mut Parts,
-    read: impl Fn(&mut Requester) -> Result<T, Unidentified>,
+    read: impl Fn(&mut RequestFacts) -> Result<T, Unidentified>,
 ) -> Result<T, Response> {
     let tracker = Tracker::of(parts)?;
     let setup = Arc::clone(&tracker.setup);
-    let mut identity = std::mem::take(&mut tracker.identity);
-    let found = setup.identities.resolve(parts, &mut identity, read).await;
+    let mut known = std::mem::take(&mut tracker.known);
+    let found = loop {
+        let mut facts = RequestFacts::new(&setup.identities, parts, known);
+        let found = read(&mut facts);
+        known = facts.into_known();
+        if !matches!(found, Err(Unidentified::Unverified)) {
+            break found;
+        }
+        drop(found);
+        Box::pin(known.verify(&setup.identities, parts)).await;
+    };
     let tracker = Tracker::of(parts)?;
-    tracker.identity = identity;
+    tracker.known = known;
     let state = tracker.state.upgrade().filter(|_| !tracker.is_copy);
     found.map_err(|unidentified| {
-        let reason = Reason::Unidentified(unidentified);
-        let refusal = Refusal::of(&reason, parts, &setup.identities.key_header);
-        let mut response = setup.responder.respond(&refusal, &Protocol::of(&parts.headers));
+        let (response, status) =
+            setup.refuse(&unidentified.into(), parts, &Protocol::of(&parts.headers));
         // Like any extractor's rejection, a 401 leaves the request charged. Our 429 and 503 do not.
-        if let Some(state) =
-            state.filter(|_| refusal.wait.is_some() || refusal.status.is_server_error())
-        {
-            response.extensions_mut().insert(OurRefusal);
-            state.note_refusal(Refused(refusal.status));
+        let is_free = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
+        if let Some(state) = state.filter(|_| is_free) {
+            state.lock().note_refusal(status, Micros::ZERO);
         }
         response
     })

@@ -1,132 +1,96 @@
-//! Takes a request through the limits of one layer or handler.
+//! One layer's or handler's part in a request, from its stage until its response leaves.
 
 use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
-use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::Response;
 use futures_util::future::{BoxFuture, Either};
 
 use super::body::WatchedBody;
 use super::deferred::{Deferred, DeferredStage};
-use super::grpc::{self, Protocol};
 use super::linger::{self, UnreadBody};
-use super::refusal::{OurRefusal, Reason};
-use super::responder::NO_REQUEST;
-use super::stage::{Owner, Stage};
-use super::state::{Refused, RequestState, Seen};
-use super::{Refusal, Tracker};
+use super::progress::Seen;
+use super::state::RequestState;
+use super::{Tracker, grpc};
 use crate::algorithm::Algorithm;
-use crate::identity::{Caller, Identity};
+use crate::identity::{Caller, watch_for_caller};
 use crate::limit::Rule;
-use crate::reservation::{Claims, Context, Labels, Level};
+use crate::reservation::{CounterCharge, Denial, Level, Reservation};
 
-/// One layer's or handler's part in a request.
+/// What a layer or handler keeps of a request that it has let in.
 #[allow(missing_debug_implementations, reason = "only generated code holds one")]
-#[allow(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Gate {
-    state: Arc<RequestState>,
-    level: Level,
-    is_copy: bool,
+    pub(super) state: Arc<RequestState>,
+    pub(super) level: Level,
+    pub(super) is_copy: bool,
     /// One of its limits counts only some responses.
     watches_status: bool,
     /// It is the first gate, and there may be slots to hold while the body is sent.
     watches_body: bool,
+    pub(super) later: Later,
+}
+
+/// What a stage leaves to do once it has passed.
+#[derive(Default)]
+pub(super) struct Later {
+    /// `None` if no rule waits for the extractors.
+    pub(super) deferred: Option<Box<DeferredStage>>,
     /// A limit wanted the caller, and there was none.
-    pub(super) lacked_caller: bool,
-    deferred: Option<Box<DeferredStage>>,
+    pub(super) lacks_caller: bool,
 }
 
 /// A response that is ready, or that must wait for a refund.
-type Leaving = Either<Ready<Response>, BoxFuture<'static, Response>>;
+pub(super) type Leaving = Either<Ready<Response>, BoxFuture<'static, Response>>;
 
 impl Gate {
-    /// Checks the rules that need nothing but the request's head. `is_last_reader` says that
-    /// nothing else will look at the head.
-    pub(super) async fn admit(
-        parts: &mut Parts,
+    /// A gate within a layer joins the request's reservation now, or else starts one of its own. The
+    /// first gate has no earlier charges to go by, so it waits until it has any.
+    #[inline]
+    pub(super) fn open(
+        tracker: &mut Tracker,
         rules: &[Rule],
-        owner: Owner,
-        is_last_reader: bool,
-    ) -> Result<Self, Response> {
-        let (mut gate, mut identity) = Self::open(Tracker::of(parts)?, rules, owner);
-        // Nobody reads the body of such a response.
-        gate.watches_body &= parts.method != Method::HEAD;
-        let state = &*gate.state;
-        let Some(engine) = &state.setup.engine else { return Ok(gate) };
-        state.reservation.prepare(engine).await;
-
-        let mut claims = Claims::with_capacity(rules.len());
-        let mut labels = Labels::new();
-        let limits = Stage { engine, rules, owner, level: gate.level };
-        let identified = state.setup.identities.resolve(parts, &mut identity, |requester| {
-            claims.clear();
-            labels.clear();
-            limits.early(requester, &mut claims, &mut labels)
-        });
-        let charged = match identified.await {
-            Ok(rest) => {
-                gate.deferred = rest.deferred;
-                gate.lacked_caller = rest.lacked_caller;
-                let context = Context { request: Some(parts), labels: &labels };
-                state.reservation.charge(engine, &mut claims, context).await.map_err(Reason::Denied)
-            }
-            Err(unidentified) => Err(Reason::Unidentified(unidentified)),
+        is_layer: bool,
+        is_head: bool,
+    ) -> Self {
+        let may_join = |state: &Arc<RequestState>| {
+            tracker.level == Level::FIRST || state.lock().enter(tracker.level, rules)
         };
-        if let Err(reason) = charged {
-            return Err(gate.refuse(reason, parts, &Protocol::of(&parts.headers)).await);
-        }
-        match &mut gate.deferred {
-            Some(deferred) => {
-                deferred.identity = identity.clone();
-                deferred.protocol = Protocol::of(&parts.headers);
-                let is_read_later = state.setup.responder.reads_requests() || engine.hook.is_some();
-                deferred.request = is_read_later.then(|| Box::new(parts.clone()));
-            }
-            None if owner == Owner::Handler && gate.level != Level(0) => {
-                state.reservation.admit(engine);
-            }
-            None => {}
-        }
-        if !is_last_reader {
-            Tracker::of(parts)?.identity = identity;
-        }
-        Ok(gate)
-    }
-
-    /// Joins the request's reservation, or else starts one of its own.
-    fn open(tracker: &mut Tracker, rules: &[Rule], owner: Owner) -> (Self, Identity) {
-        let joined = tracker.state.upgrade().filter(|state| state.enter(tracker.level, rules));
-        let state = joined.unwrap_or_else(|| {
-            let state = RequestState::new(&tracker.setup);
-            state.enter(Level(0), rules);
-            *tracker = Tracker { is_copy: true, ..Tracker::new(&state) };
-            state
-        });
-        let by_status = |rule: &Rule| rule.limit.0.declared.watches_status();
+        let state =
+            tracker.state.upgrade().filter(may_join).unwrap_or_else(|| tracker.start_anew());
         let has_slots = |rule: &Rule| rule.limit.algorithm() == Algorithm::Concurrent;
-        let may_outlast =
-            owner == Owner::Layer || state.setup.is_serverless || rules.iter().any(has_slots);
-        let gate = Self {
+        let may_outlast = is_layer || state.setup.is_serverless || rules.iter().any(has_slots);
+        Self {
             state,
             level: tracker.level,
             is_copy: tracker.is_copy,
-            watches_status: rules.iter().any(by_status),
-            watches_body: tracker.level == Level(0) && may_outlast,
-            lacked_caller: false,
-            deferred: None,
-        };
-        if owner == Owner::Layer {
-            tracker.level = tracker.level.next();
+            watches_status: rules.iter().any(|rule| rule.limit.0.declared.watches_status()),
+            // Nobody reads the body of a response to `HEAD`.
+            watches_body: tracker.level == Level::FIRST && may_outlast && !is_head,
+            later: Later::default(),
         }
-        (gate, std::mem::take(&mut tracker.identity))
+    }
+
+    /// Adds a stage that has passed to the request's reservation.
+    pub(super) fn absorb(&self, stage: Reservation, is_last: bool) {
+        let reservation = &mut self.state.lock().reservation;
+        reservation.absorb(stage, self.level);
+        if let Some(engine) = self.state.setup.engine.as_ref().filter(|_| is_last) {
+            reservation.admit(engine);
+        }
+    }
+
+    /// Runs a piece of what lies behind the gate.
+    #[inline]
+    pub(super) fn watch<T>(&self, run: impl FnOnce() -> T) -> T {
+        if self.later.lacks_caller { watch_for_caller(run) } else { run() }
     }
 
     /// Keeps track of a body that a later refusal would leave unread.
+    #[inline]
     pub(super) fn track_body(&mut self, parts: &Parts, body: &mut Body) {
-        if let Some(deferred) = &mut self.deferred
+        if let Some(deferred) = &mut self.later.deferred
             && linger::is_needed(parts, body)
         {
             deferred.body = Some(UnreadBody::new(body));
@@ -135,13 +99,13 @@ impl Gate {
 
     /// The deferred rule with this number, unless it is skipped.
     pub fn deferred(&mut self, index: usize) -> Option<&mut Deferred> {
-        self.deferred.as_mut()?.rule(index)
+        self.later.deferred.as_mut()?.rule(index)
     }
 
     /// Supplies the `caller` of the deferred rule with this number.
     pub fn caller(&mut self, index: usize, caller: Option<&Caller>) {
         let setup = &self.state.setup;
-        if let (Some(deferred), Some(engine)) = (&mut self.deferred, &setup.engine) {
+        if let (Some(deferred), Some(engine)) = (&mut self.later.deferred, &setup.engine) {
             deferred.set_caller(index, caller, engine, &setup.identities);
         }
     }
@@ -154,81 +118,68 @@ impl Gate {
     #[must_use]
     pub fn admit_deferred(&mut self) -> BoxFuture<'_, Result<(), Response>> {
         Box::pin(async move {
-            let charged = self.charge_deferred().await;
-            let Some(deferred) = &mut self.deferred else { return Ok(()) };
-            let body = deferred.body.take();
-            let request = deferred.request.take();
-            let protocol = std::mem::take(&mut deferred.protocol);
-            let Err(reason) = charged else { return Ok(()) };
-            if let Some(body) = body {
-                body.note_refusal();
+            let setup = &self.state.setup;
+            let (Some(mut deferred), Some(engine)) = (self.later.deferred.take(), &setup.engine)
+            else {
+                return Ok(());
+            };
+            let mut stage = Reservation::default();
+            let mut decided =
+                deferred.claim(engine, &setup.identities, &mut stage).map_err(Denial::from);
+            if decided.is_ok() {
+                if deferred.is_exempt {
+                    self.state.amend(|progress, engine| progress.reservation.waive(engine)).await;
+                }
+                stage.credit(&self.state.lock().reservation);
+                decided = stage.charge(engine, deferred.request.as_deref()).await;
             }
-            let leaving = self.refuse(reason, request.as_deref().unwrap_or(&NO_REQUEST), &protocol);
-            Err(leaving.await)
+            let Err(denial) = decided else {
+                self.absorb(stage, true);
+                return Ok(());
+            };
+            let (response, status) = deferred.refuse(setup, &denial);
+            self.state.lock().note_refusal(status, stage.waited);
+            Err(self.finish_if_own(response).await)
         })
     }
 
-    async fn charge_deferred(&mut self) -> Result<(), Reason> {
-        let state = &*self.state;
-        let (Some(engine), Some(deferred)) = (&state.setup.engine, &mut self.deferred) else {
-            return Ok(());
-        };
-        let mut labels = Labels::new();
-        let mut claims = deferred.claims(engine, self.level, &mut labels)?;
-        if deferred.is_exempt {
-            state.exempt().await;
+    /// Lets the response out.
+    #[inline]
+    pub fn leave(self, mut response: Response) -> Leaving {
+        if self.watches_status || self.watches_body {
+            self.observe(&mut response);
         }
-        let context = Context { request: deferred.request.as_deref(), labels: &labels };
-        state.reservation.charge(engine, &mut claims, context).await.map_err(Reason::Denied)?;
-        state.reservation.admit(engine);
-        Ok(())
-    }
-
-    #[allow(clippy::needless_pass_by_value, reason = "keeps it out of the caller's future")]
-    fn refuse(&self, reason: Reason, request: &Parts, protocol: &Protocol) -> Leaving {
-        let setup = &self.state.setup;
-        let refusal = Refusal::of(&reason, request, &setup.identities.key_header);
-        let mut response = setup.responder.respond(&refusal, protocol);
-        response.extensions_mut().insert(OurRefusal);
-        self.state.note_refusal(Refused(refusal.status));
         self.finish_if_own(response)
     }
 
-    /// Lets the response out.
-    pub fn leave(self, mut response: Response) -> Leaving {
-        let mut awaits_trailers = false;
-        if self.watches_status {
-            let Self { level, is_copy, .. } = self;
-            let status = grpc::outcome(&response);
-            self.state.note_status(Seen { level, status, is_copy });
-            awaits_trailers = status.is_none();
-        }
+    fn observe(&self, response: &mut Response) {
+        let Self { level, is_copy, .. } = *self;
+        let status = self.watches_status.then(|| grpc::outcome(response));
+        let mut progress = self.state.lock();
+        progress.seen.extend(status.map(|status| Seen { level, status, is_copy }));
+        let has_slots = progress.reservation.charges().iter().any(CounterCharge::has_slots);
+        drop(progress);
+        let awaits_trailers = status == Some(None);
         // Under `serverless`, a stream may own a `Charge` whose end must be delivered.
         let is_streamed =
-            || self.state.setup.is_serverless && response.body().size_hint().exact().is_none();
-        if awaits_trailers
-            || self.watches_body && (is_streamed() || self.state.reservation.has_slots())
-        {
-            let level = awaits_trailers.then_some(self.level);
-            response = response.map(|body| WatchedBody::wrap(body, Arc::clone(&self.state), level));
+            self.state.setup.is_serverless && response.body().size_hint().exact().is_none();
+        if awaits_trailers || self.watches_body && (is_streamed || has_slots) {
+            let body = std::mem::take(response.body_mut());
+            *response.body_mut() =
+                WatchedBody::wrap(body, Arc::clone(&self.state), awaits_trailers.then_some(level));
         }
-        self.finish_if_own(response)
     }
 
     /// The response to a retry or a sub-request may never reach the outermost service.
+    #[inline]
     fn finish_if_own(&self, mut response: Response) -> Leaving {
-        let is_own = self.is_copy && self.level == Level(0);
-        if !is_own {
-            return Either::Left(ready(response));
+        let is_own = self.is_copy && self.level == Level::FIRST;
+        match is_own.then(|| Arc::clone(&self.state).finish(&mut response)).flatten() {
+            None => Either::Left(ready(response)),
+            Some(headers) => Either::Right(Box::pin(async move {
+                *response.headers_mut() = headers.await;
+                response
+            })),
         }
-        let Some(amendments) = self.state.finish(&mut response) else {
-            return Either::Left(ready(response));
-        };
-        let state = Arc::clone(&self.state);
-        Either::Right(Box::pin(async move {
-            state.confirm(amendments).await;
-            state.describe(&mut response);
-            response
-        }))
     }
 }

@@ -20,7 +20,7 @@ const HTTP_STATUSES: [u16; 17] =
 
 /// What a message says that it is. Any client can say so of its request.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(super) enum Protocol {
+pub(crate) enum Protocol {
     #[default]
     Http,
     /// With its media type, such as `application/grpc+json`.

@@ -4,9 +4,9 @@
 //! code is compiled once and not for each handler.
 #![allow(missing_debug_implementations, reason = "only generated code holds these")]
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::convert::Infallible;
-use std::future::ready;
+use std::future::{poll_fn, ready};
 use std::marker::PhantomData;
 
 use axum::body::Body;
@@ -16,9 +16,8 @@ use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 
 use super::gate::Gate;
-use super::linger;
-use super::stage::Owner;
-use crate::identity::watch_for_caller;
+use super::stage::{Admission, Arguments, Owner, Stage};
+use super::{Charge, linger};
 use crate::limit::Rule;
 
 type Erased = Box<dyn Any + Send>;
@@ -38,6 +37,7 @@ pub struct CallItThroughARouter<T>(pub Unextracted, pub fn(Erased) -> T);
 pub struct Unextracted {
     request: Held,
     extractors: Option<(Extract, Erased)>,
+    arguments: Arguments,
 }
 
 impl Unextracted {
@@ -47,9 +47,13 @@ impl Unextracted {
     ///
     /// The response to send instead of running the handler.
     pub async fn admit(mut self, rules: &'static [Rule]) -> Result<(Gate, Erased), Response> {
-        let is_last_reader = self.extractors.is_none();
+        let stage = Stage { rules, owner: Owner::Handler(self.arguments) };
         let (parts, body) = &mut *self.request;
-        let mut gate = match Gate::admit(parts, rules, Owner::Handler, is_last_reader).await {
+        let admitted = match stage.admit(parts) {
+            Admission::Decided(admitted) => admitted,
+            Admission::Waiting(waiting) => Box::pin(waiting.admit(stage, parts)).await,
+        };
+        let mut gate = match admitted {
             Ok(gate) => gate,
             Err(refusal) => {
                 if linger::is_needed(parts, body) {
@@ -59,14 +63,11 @@ impl Unextracted {
             }
         };
         gate.track_body(parts, body);
-        let Some((extract, state)) = self.extractors else {
+        let Some((extract, app_state)) = self.extractors else {
             return Ok((gate, Box::new(()) as Erased));
         };
-        let mut extraction = extract(self.request, state);
-        if gate.lacked_caller {
-            extraction = Box::pin(watch_for_caller(extraction));
-        }
-        let leaving = match extraction.await {
+        let mut extraction = extract(self.request, app_state);
+        let leaving = match poll_fn(|cx| gate.watch(|| extraction.as_mut().poll(cx))).await {
             Ok(arguments) => return Ok((gate, arguments)),
             Err(rejection) => Box::pin(gate.leave(rejection)),
         };
@@ -81,8 +82,14 @@ fn unerase<T: 'static>(erased: Erased) -> T {
     }
 }
 
-fn keep(request: Request, extractors: Option<(Extract, Erased)>) -> Unextracted {
-    Unextracted { request: Box::new(request.into_parts()), extractors }
+/// `types` are those of the handler's arguments.
+fn keep(request: Request, extractors: Option<(Extract, Erased)>, types: &[TypeId]) -> Unextracted {
+    let arguments = match types {
+        [] => Arguments::None,
+        _ if types.contains(&TypeId::of::<Charge>()) => Arguments::WithCharge,
+        _ => Arguments::WithoutCharge,
+    };
+    Unextracted { request: Box::new(request.into_parts()), extractors, arguments }
 }
 
 /// Keeps our `FromRequest` apart from axum's blanket one. `M` is the last extractor's marker.
@@ -92,7 +99,7 @@ impl<S: Sync> FromRequest<S, Marker<()>> for CallItThroughARouter<()> {
     type Rejection = Infallible;
 
     fn from_request(request: Request, _: &S) -> impl Future<Output = Result<Self, Infallible>> {
-        ready(Ok(Self(keep(request, None), unerase)))
+        ready(Ok(Self(keep(request, None, &[]), unerase)))
     }
 }
 
@@ -129,7 +136,8 @@ macro_rules! arguments {
                     })
                 }
                 let extract: Extract = extract::<S, M, $($first,)* $last>;
-                ready(Ok(Self(keep(request, Some((extract, Box::new(state.clone())))), unerase)))
+                let types = &[$(TypeId::of::<$first>(),)* TypeId::of::<$last>()];
+                ready(Ok(Self(keep(request, Some((extract, Box::new(state.clone()))), types), unerase)))
             }
         }
         arguments!($($first)*);

@@ -1,19 +1,24 @@
 //! A limit for a whole router, or any other service.
 
+use std::fmt;
+use std::future::ready;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use axum::body::HttpBody;
 use axum::http::Request;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::gate::Gate;
-use super::stage::Owner;
+use super::gate::{Gate, Leaving};
+use super::stage::{Admission, Owner, Stage};
 use super::{grpc, linger};
-use crate::identity::{ServesGrpc, watch_for_caller};
+use crate::identity::ServesGrpc;
 use crate::limit::{Limit, Rule};
 
 /// Applies a limit to every route added before it, and to the fallback. The limiter must be
@@ -105,7 +110,7 @@ where
 {
     type Response = Response;
     type Error = S::Error;
-    type Future = BoxFuture<'static, Result<Response, S::Error>>;
+    type Future = RateLimitFuture<S::Future, S::Error>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
@@ -114,42 +119,111 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let mut excepted = self.layer.except.iter().flat_map(|patterns| patterns.iter());
         if excepted.any(|pattern| pattern.at(request.uri().path()).is_ok()) {
-            let response = self.inner.call(request);
-            return Box::pin(async { response.await.map(IntoResponse::into_response) });
+            return RateLimitFuture {
+                step: Step::Running { inner: self.inner.call(request), gate: None },
+            };
         }
-        // The service that was polled ready goes with the request, and its clone stays.
-        let clone = self.inner.clone();
-        let mut inner = std::mem::replace(&mut self.inner, clone);
-        let rules = [Rule::new(self.layer.limit)];
+        let RateLimitLayer { limit, serves_grpc, .. } = self.layer;
+        let rules = [Rule::new(limit)];
         let (mut parts, body) = request.into_parts();
-        let serves_grpc = self.layer.serves_grpc;
         if serves_grpc {
             parts.extensions.insert(ServesGrpc);
         }
-        Box::pin(async move {
-            let gate = match Gate::admit(&mut parts, &rules, Owner::Layer, false).await {
-                Ok(gate) => gate,
-                Err(mut refusal) => {
-                    if serves_grpc {
-                        grpc::conform(&mut refusal);
-                    }
-                    if linger::is_needed(&parts, &body) {
-                        linger::discard(body);
-                    }
-                    return Ok(refusal);
-                }
-            };
+        let waiting = match (Stage { rules: &rules, owner: Owner::Layer }).admit(&mut parts) {
+            Admission::Decided(admitted) => {
+                return go_on(admitted, parts, body, &mut self.inner, serves_grpc);
+            }
+            Admission::Waiting(waiting) => waiting,
+        };
+        // The service that was polled ready goes with the request, and its clone stays.
+        let clone = self.inner.clone();
+        let mut inner = std::mem::replace(&mut self.inner, clone);
+        let all = Box::pin(async move {
+            let admitted =
+                waiting.admit(Stage { rules: &rules, owner: Owner::Layer }, &mut parts).await;
+            go_on(admitted, parts, body, &mut inner, serves_grpc).await
+        });
+        RateLimitFuture { step: Step::Waiting { all } }
+    }
+}
+
+/// Calls `inner`, unless the request was refused.
+#[inline]
+fn go_on<S: Service<Request<B>>, B: HttpBody + Send + 'static>(
+    admitted: Result<Gate, Response>,
+    mut parts: Parts,
+    body: B,
+    inner: &mut S,
+    serves_grpc: bool,
+) -> RateLimitFuture<S::Future, S::Error> {
+    let step = match admitted {
+        Ok(gate) => {
             if serves_grpc {
                 parts.extensions.remove::<ServesGrpc>();
             }
-            let request = Request::from_parts(parts, body);
-            let response = if gate.lacked_caller {
-                Box::pin(watch_for_caller(async move { inner.call(request).await })).await
-            } else {
-                inner.call(request).await
-            }?
-            .into_response();
-            Ok(gate.leave(response).await)
-        })
+            let inner = gate.watch(|| inner.call(Request::from_parts(parts, body)));
+            Step::Running { inner, gate: Some(gate) }
+        }
+        Err(mut refusal) => {
+            if serves_grpc {
+                grpc::conform(&mut refusal);
+            }
+            if linger::is_needed(&parts, &body) {
+                linger::discard(body);
+            }
+            Step::Leaving { response: Either::Left(ready(refusal)) }
+        }
+    };
+    RateLimitFuture { step }
+}
+
+pin_project_lite::pin_project! {
+    /// The future of [`RateLimit`].
+    pub struct RateLimitFuture<F, E> {
+        #[pin]
+        step: Step<F, E>,
+    }
+}
+
+pin_project_lite::pin_project! {
+    #[project = PinnedStep]
+    enum Step<F, E> {
+        // The limit must wait for something. This has the steps after that too.
+        Waiting { all: BoxFuture<'static, Result<Response, E>> },
+        // There is no gate if the path is left out.
+        Running { #[pin] inner: F, gate: Option<Gate> },
+        Leaving { response: Leaving },
+    }
+}
+
+impl<F: Future<Output = Result<R, E>>, R: IntoResponse, E> Future for RateLimitFuture<F, E> {
+    type Output = Result<Response, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut step = self.project().step;
+        loop {
+            let response = match step.as_mut().project() {
+                PinnedStep::Waiting { all } => return all.poll_unpin(cx),
+                PinnedStep::Leaving { response } => return response.poll_unpin(cx).map(Ok),
+                PinnedStep::Running { inner, gate } => {
+                    let polled = match gate {
+                        Some(gate) => gate.watch(|| inner.poll(cx)),
+                        None => inner.poll(cx),
+                    };
+                    let outcome = ready!(polled);
+                    match (gate.take(), outcome?.into_response()) {
+                        (Some(gate), response) => gate.leave(response),
+                        (None, response) => return Poll::Ready(Ok(response)),
+                    }
+                }
+            };
+            step.set(Step::Leaving { response });
+        }
+    }
+}
+
+impl<F, E> fmt::Debug for RateLimitFuture<F, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitFuture").finish_non_exhaustive()
     }
 }

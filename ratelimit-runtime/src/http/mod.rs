@@ -1,9 +1,8 @@
 //! Takes HTTP requests through their limits.
 //!
-//! The outermost `service` starts a `state` for each request, and finishes it with the response.
-//! In between, a `layer` or a rewritten `handler` takes the request through a `gate`.
+//! The outermost `service` gives each request a `state`, and finishes it with the response. In between, a
+//! `layer` or a rewritten `handler` checks its `stage`, and keeps a `gate` until its response leaves.
 
-mod ask;
 mod body;
 mod charge;
 mod deferred;
@@ -14,6 +13,7 @@ mod handler;
 mod headers;
 mod layer;
 mod linger;
+mod progress;
 mod refusal;
 mod responder;
 mod service;
@@ -25,11 +25,12 @@ mod tracker;
 pub use self::charge::Charge;
 pub(crate) use self::charge::settlement;
 pub use self::extract::ClientIp;
+pub(crate) use self::grpc::Protocol;
 pub use self::handler::{CallItThroughARouter, Limited, respond};
 pub use self::headers::HeaderStyle;
-pub use self::layer::{RateLimit, RateLimitLayer};
+pub use self::layer::{RateLimit, RateLimitFuture, RateLimitLayer};
 pub use self::refusal::{Exceeded, Refusal};
-pub(crate) use self::responder::Responder;
+pub(crate) use self::responder::{NO_REQUEST, Responder};
 pub use self::service::{ResponseFuture, WithLimiter};
 pub(crate) use self::setup::Setup;
 pub(crate) use self::tracker::Tracker;

@@ -13,13 +13,6 @@ use crate::observe;
 use crate::quantity::Micros;
 use crate::reservation::{Denial, LimitStatus};
 
-pub(super) enum Reason {
-    Denied(Denial),
-    Unidentified(Unidentified),
-    /// The `key_by` value with this name is blank.
-    Blank(&'static str),
-}
-
 /// Marks a response as a refusal of ours, whatever middleware makes of its status.
 #[derive(Clone, Copy)]
 pub(super) struct OurRefusal;
@@ -123,12 +116,9 @@ impl<'a> Refusal<'a> {
         Self { status, detail, request, statuses: &[], wait: None, challenge: None }
     }
 
-    pub(super) fn of_denial(denial: &'a Denial, request: &'a Parts) -> Self {
-        let (status, statuses) = match denial {
-            Denial::Limited(statuses) => (StatusCode::TOO_MANY_REQUESTS, &statuses[..]),
-            Denial::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, &[][..]),
-        };
-        let mut refusal = Self { statuses, wait: denial.wait(), ..Self::plain(status, request) };
+    fn limited(statuses: &'a [LimitStatus], wait: Option<Micros>, request: &'a Parts) -> Self {
+        let mut refusal =
+            Self { statuses, wait, ..Self::plain(StatusCode::TOO_MANY_REQUESTS, request) };
         if refusal.wait.is_none() {
             refusal.detail = match refusal.limit() {
                 0 => "The client's plan or quota allows no requests".into(),
@@ -138,18 +128,23 @@ impl<'a> Refusal<'a> {
         refusal
     }
 
-    pub(super) fn of(reason: &'a Reason, request: &'a Parts, key_header: &KeyHeader) -> Self {
+    pub(super) fn of(denial: &'a Denial, request: &'a Parts, key_header: &KeyHeader) -> Self {
         let explained =
             |status, detail: String| Self { detail: detail.into(), ..Self::plain(status, request) };
-        let unidentified = match reason {
-            Reason::Denied(denial) => return Self::of_denial(denial, request),
-            Reason::Blank(subject) => {
-                return explained(StatusCode::BAD_REQUEST, format!("Missing {subject}"));
-            }
-            Reason::Unidentified(unidentified) => unidentified,
+        let unavailable = || Self {
+            wait: Denial::Unavailable.wait(),
+            ..Self::plain(StatusCode::SERVICE_UNAVAILABLE, request)
+        };
+        let unidentified = match denial {
+            Denial::Limited(statuses) => return Self::limited(statuses, denial.wait(), request),
+            Denial::Unavailable => return unavailable(),
+            Denial::Unidentified(unidentified) => unidentified,
         };
         match unidentified {
             Unidentified::Missing(sources) => Self::missing(sources, request, key_header),
+            Unidentified::Blank(subject) => {
+                explained(StatusCode::BAD_REQUEST, format!("Missing {subject}"))
+            }
             Unidentified::OverLookupLimit(wait) => {
                 let detail = "This address has sent too many unknown API keys".to_owned();
                 Self { wait: Some(*wait), ..explained(StatusCode::TOO_MANY_REQUESTS, detail) }
@@ -161,10 +156,8 @@ impl<'a> Refusal<'a> {
                     format!("The {source} is sent twice with different values"),
                 )
             }
-            Unidentified::Unverified | Unidentified::VerifierFailed => {
-                Self::of_denial(&Denial::Unavailable, request)
-            }
-            Unidentified::Denied => Self::plain(StatusCode::FORBIDDEN, request),
+            Unidentified::Unverified | Unidentified::VerifierFailed => unavailable(),
+            Unidentified::Forbidden => Self::plain(StatusCode::FORBIDDEN, request),
             Unidentified::SetUp(fix) => Self::set_up_mistake(fix, request),
         }
     }

@@ -9,16 +9,14 @@ use axum::http::{HeaderValue, Request, StatusCode};
 use axum::response::Response;
 use serde_json::json;
 
-use super::grpc::Protocol;
 use super::headers::number;
 use super::refusal::OurRefusal;
-use super::{HeaderStyle, Refusal};
-use crate::reservation::Denial;
+use super::{HeaderStyle, Protocol, Refusal};
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
 
 /// Stands in for a request's head where there is none, or nothing would read it.
-pub(super) static NO_REQUEST: LazyLock<Parts> = LazyLock::new(|| Request::new(()).into_parts().0);
+pub(crate) static NO_REQUEST: LazyLock<Parts> = LazyLock::new(|| Request::new(()).into_parts().0);
 
 pub(crate) type Shape = Box<dyn Fn(&Refusal) -> Response + Send + Sync>;
 
@@ -51,12 +49,6 @@ impl Responder {
         if let Some(scheme) = refusal.challenge {
             headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
         }
-        response
-    }
-
-    /// The response to a direct call's refusal.
-    pub(crate) fn deny(&self, denial: &Denial) -> Response {
-        let mut response = self.respond(&Refusal::of_denial(denial, &NO_REQUEST), &Protocol::Http);
         response.extensions_mut().insert(OurRefusal);
         response
     }

@@ -6,8 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use axum::http::{Request, Response};
-use futures_util::FutureExt;
+use axum::http::{HeaderMap, Request, Response};
 use futures_util::future::BoxFuture;
 use tower_service::Service;
 
@@ -52,7 +51,7 @@ where
         if let Some(state) = &state {
             extensions.insert(Tracker::new(state));
         }
-        ResponseFuture { inner: self.inner.call(request), state, confirming: None }
+        ResponseFuture { inner: self.inner.call(request), state, waiting: None }
     }
 }
 
@@ -62,27 +61,8 @@ pin_project_lite::pin_project! {
         #[pin]
         inner: F,
         state: Option<Arc<RequestState>>,
-        confirming: Option<Box<Confirming<B>>>,
-    }
-}
-
-/// A response that waits for the store.
-struct Confirming<B> {
-    response: Response<B>,
-    /// Gives the state back if the response is yet to be described.
-    confirmed: BoxFuture<'static, Option<Arc<RequestState>>>,
-}
-
-/// Ends the request, unless its body or a `Charge` goes on.
-fn release<B>(
-    state: Arc<RequestState>,
-    response: Response<B>,
-) -> Result<Response<B>, Box<Confirming<B>>> {
-    match state.release() {
-        None => Ok(response),
-        Some(deliveries) => {
-            Err(Box::new(Confirming { response, confirmed: deliveries.map(|()| None).boxed() }))
-        }
+        // A response whose headers wait for the store.
+        waiting: Option<Box<(Response<B>, BoxFuture<'static, HeaderMap>)>>,
     }
 }
 
@@ -94,37 +74,22 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let mut confirming = if let Some(confirming) = this.confirming.take() {
-            confirming
+        let mut waiting = if let Some(waiting) = this.waiting.take() {
+            waiting
         } else {
-            let outcome = ready!(this.inner.poll(cx));
-            let Some(state) = this.state.take() else { return Poll::Ready(outcome) };
-            let mut response = outcome?;
-            if let Some(amendments) = state.finish(&mut response) {
-                let confirmed = Box::pin(async move {
-                    state.confirm(amendments).await;
-                    Some(state)
-                });
-                Box::new(Confirming { response, confirmed })
-            } else {
-                match release(state, response) {
-                    Ok(response) => return Poll::Ready(Ok(response)),
-                    Err(confirming) => confirming,
-                }
+            let mut outcome = ready!(this.inner.poll(cx));
+            let finished = this.state.take().zip(outcome.as_mut().ok());
+            match finished.and_then(|(state, response)| state.finish(response)) {
+                Some(headers) => Box::new((outcome?, headers)),
+                None => return Poll::Ready(outcome),
             }
         };
-        loop {
-            let Poll::Ready(state) = confirming.confirmed.as_mut().poll(cx) else {
-                *this.confirming = Some(confirming);
-                return Poll::Pending;
-            };
-            let Some(state) = state else { return Poll::Ready(Ok(confirming.response)) };
-            state.describe(&mut confirming.response);
-            confirming = match release(state, confirming.response) {
-                Ok(response) => return Poll::Ready(Ok(response)),
-                Err(confirming) => confirming,
-            };
-        }
+        let Poll::Ready(headers) = waiting.1.as_mut().poll(cx) else {
+            *this.waiting = Some(waiting);
+            return Poll::Pending;
+        };
+        *waiting.0.headers_mut() = headers;
+        Poll::Ready(Ok(waiting.0))
     }
 }
 

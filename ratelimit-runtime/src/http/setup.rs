@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::Response;
 use futures_util::future::BoxFuture;
 
-use super::Responder;
+use super::{Protocol, Refusal, Responder};
 use crate::identity::Identities;
-use crate::reservation::Engine;
+use crate::reservation::{Denial, Engine};
 use crate::waiting::Waiters;
 
 pub(crate) struct Setup {
@@ -19,9 +22,20 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    /// The response, and the status that it stands for. The app's own words may give it another.
+    pub(crate) fn refuse(
+        &self,
+        denial: &Denial,
+        request: &Parts,
+        protocol: &Protocol,
+    ) -> (Response, StatusCode) {
+        let refusal = Refusal::of(denial, request, &self.identities.key_header);
+        (self.responder.respond(&refusal, protocol), refusal.status)
+    }
+
     /// What a response must wait for before it ends, if the process may be frozen afterwards.
     pub(super) fn last_deliveries(&self) -> Option<BoxFuture<'static, ()>> {
-        self.engine.as_ref().filter(|_| self.is_serverless)?.store.inner.deliveries()
+        self.engine.as_ref().filter(|_| self.is_serverless)?.store.deliveries()
     }
 }
 

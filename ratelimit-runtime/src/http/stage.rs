@@ -1,99 +1,150 @@
-//! Works out what a request asks of each of a stage's limits.
+//! Checks the limits of one layer or handler, as far as they need nothing but the request's head.
+//!
+//! Nothing here is a future unless the overrides, the verifier or the store must be waited for.
 
-use super::ask::{ask, screen, screen_claims};
-use super::deferred::DeferredStage;
-use crate::identity::{Evidence, Requester, Unidentified};
+use axum::http::Method;
+use axum::http::request::Parts;
+use axum::response::Response;
+
+use super::deferred::Deferred;
+use super::gate::{Gate, Later};
+use super::{Protocol, Tracker};
+use crate::identity::{Evidence, KnownFacts, RequestFacts, Unidentified};
 use crate::limit::{ChargeOn, Rule, registry};
-use crate::reservation::{Awaits, Claim, Claims, Engine, Labels, Level};
-
-/// What a set of rules belongs to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Owner {
-    /// More limits may follow inside it.
-    Layer,
-    Handler,
-}
+use crate::reservation::{Awaits, Claim, Decided, Engine, Level, Reservation};
+use crate::store::Unanswered;
 
 /// The rules of one layer or handler.
 #[derive(Clone, Copy)]
 pub(super) struct Stage<'a> {
-    pub(super) engine: &'a Engine,
     pub(super) rules: &'a [Rule],
     pub(super) owner: Owner,
-    pub(super) level: Level,
 }
 
-/// What is left to do once the early claims are charged.
-#[derive(Default)]
-pub(super) struct Rest {
-    /// `None` if no rule waits for the extractors.
-    pub(super) deferred: Option<Box<DeferredStage>>,
-    /// A limit wanted the caller, and there was none.
-    pub(super) lacked_caller: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
+    /// More limits may follow inside it.
+    Layer,
+    Handler(Arguments),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Arguments {
+    None,
+    WithoutCharge,
+    /// So a cost may be an estimate.
+    WithCharge,
+}
+
+pub(super) enum Admission {
+    Decided(Result<Gate, Response>),
+    Waiting(Box<Waiting>),
+}
+
+pub(super) struct Waiting(Attempt, Wait);
+
+enum Wait {
+    Overrides,
+    Verifier,
+    Store(Unanswered),
+}
+
+/// A request on its way through a stage.
+struct Attempt {
+    gate: Gate,
+    known: KnownFacts,
+    reservation: Reservation,
 }
 
 impl Stage<'_> {
-    /// Adds the claims that need nothing but the request's head.
-    pub(super) fn early(
-        self,
-        requester: &mut Requester,
-        claims: &mut Claims,
-        labels: &mut Labels,
-    ) -> Result<Rest, Unidentified> {
-        let mut rest = Rest::default();
-        let is_exempt = screen(self.engine, requester)?;
-        if requester.lacked_caller() && !self.rules.iter().any(|rule| rule.has_caller) {
-            let has_no_source =
-                self.owner == Owner::Handler && requester.identities.verifier.is_none();
-            requester.identities.callers.note_absent(evidence(has_no_source));
+    pub(super) fn admit(self, parts: &mut Parts) -> Admission {
+        let is_head = parts.method == Method::HEAD;
+        let tracker = match Tracker::of(parts) {
+            Ok(tracker) => tracker,
+            Err(refusal) => return Admission::Decided(Err(refusal)),
+        };
+        let gate = Gate::open(tracker, self.rules, self.owner == Owner::Layer, is_head);
+        let known = std::mem::take(&mut tracker.known);
+        let mut attempt = Attempt { gate, known, reservation: Reservation::default() };
+        let checked = match &attempt.gate.state.setup.engine {
+            Some(engine) if !engine.poller.is_ready() => Err(Wait::Overrides),
+            _ => attempt.check(self, parts),
+        };
+        match checked {
+            Ok(decided) => Admission::Decided(attempt.conclude(decided, self, parts)),
+            Err(wait) => Admission::Waiting(Box::new(Waiting(attempt, wait))),
         }
+    }
+
+    /// Adds the claims that can be made now to `reservation`, and leaves the others with the gate.
+    #[inline]
+    fn claim(
+        self,
+        engine: &Engine,
+        facts: &mut RequestFacts,
+        reservation: &mut Reservation,
+        later: &mut Later,
+    ) -> Result<(), Unidentified> {
+        let identities = facts.identities;
+        let has_verifier = identities.verifier.is_some();
+        let is_exempt = engine.screen(facts)?;
+        if facts.lacked_caller() && !self.rules.iter().any(|rule| rule.has_caller) {
+            identities.callers.note_absent(evidence(self.owner != Owner::Layer && !has_verifier));
+        }
+        reservation.begin(self.rules.len());
         for rule in self.rules {
-            let applies = !is_exempt && applies(rule, requester)?;
-            let limit = self.engine.limits.get(rule.limit);
-            let awaits = self.awaits(rule);
+            let applies = !is_exempt && applies(rule, facts)?;
+            let (limit, awaits) = (engine.limits.get(rule.limit), self.awaits(rule));
+            let deferred =
+                |identity| Deferred::new(Rule { limit, ..*rule }, awaits, identity, identities);
             if rule.has_caller {
-                let deferred = rest.deferred.get_or_insert_default();
-                deferred.add_for_caller(
-                    applies.then_some((Rule { limit, ..*rule }, awaits)),
-                    requester,
-                )?;
+                let stage = later.deferred.get_or_insert_default();
+                if applies {
+                    facts.save(limit, rule.key_by.is_some(), &mut stage.head)?;
+                }
+                stage.rules.push(applies.then(|| deferred(None)));
                 continue;
             }
-            let ask = if applies { ask(self.engine, requester, limit, rule) } else { Ok(None) };
-            if requester.lacked_caller() {
-                rest.lacked_caller = true;
-                let expects_no_guests = ask.is_err() && requester.identities.verifier.is_none();
+            let identity = if applies { engine.identify(facts, limit, rule) } else { Ok(None) };
+            if facts.lacked_caller() {
+                later.lacks_caller = true;
+                let expects_no_guests = identity.is_err() && !has_verifier;
                 // A limit that counts by API key gets its callers from the verifier.
                 if !limit.0.names().needs_verifier {
-                    let evidence = evidence(expects_no_guests || rule.key_by.is_some());
-                    requester.identities.callers.note_absent(evidence);
+                    identities
+                        .callers
+                        .note_absent(evidence(expects_no_guests || rule.key_by.is_some()));
                 }
             }
             if rule.is_deferred {
-                let deferred = rest.deferred.get_or_insert_default();
-                deferred.add(ask?, rule, awaits, requester);
-            } else if let Some(claim) = ask?.as_ref().and_then(|ask| self.engine.claim(ask)) {
-                claims.push(Claim { level: self.level, ..claim.awaiting(awaits) });
-                if requester.identities.wants_labels {
-                    labels.push((claim.op.key.id, requester.take_label()));
-                }
+                let rules = &mut later.deferred.get_or_insert_default().rules;
+                rules.push(identity?.map(|identity| deferred(Some(identity))));
+            } else if let Some(identity) = identity? {
+                reservation
+                    .add(engine, &Claim::new(limit, identity, identities).under(rule, awaits));
             }
         }
-        screen_claims(self.engine, claims)?;
-        Ok(rest)
+        if let Some(stage) = &mut later.deferred {
+            facts.save_known(&mut stage.head);
+        }
+        reservation.screen(engine)
     }
 
     /// What may change the charge of one of the rules.
+    #[inline]
     fn awaits(self, rule: &Rule) -> Awaits {
         let declared = &rule.limit.0.declared;
         let (has_later_stage, is_estimate) = match self.owner {
             // A layer cannot know whether the handler will settle, but that is what its `cost` is for.
             Owner::Layer => (true, rule.cost.is_some()),
-            Owner::Handler => {
+            Owner::Handler(arguments) => {
                 let is_metered =
                     || rule.cost.is_some() || self.rules.iter().all(|other| other.cost.is_none());
                 let any_deferred = self.rules.iter().any(|other| other.is_deferred);
-                (any_deferred && !rule.is_deferred, rule.may_settle && is_metered())
+                (
+                    any_deferred && !rule.is_deferred,
+                    arguments == Arguments::WithCharge && is_metered(),
+                )
             }
         };
         Awaits {
@@ -104,11 +155,98 @@ impl Stage<'_> {
     }
 }
 
+impl Attempt {
+    /// Decides the stage, or tells what that must wait for.
+    #[inline]
+    fn check(&mut self, stage: Stage, parts: &mut Parts) -> Result<Decided, Wait> {
+        let Gate { state, level, later, .. } = &mut self.gate;
+        let Some(engine) = &state.setup.engine else { return Ok(Ok(())) };
+        let mut facts =
+            RequestFacts::new(&state.setup.identities, parts, std::mem::take(&mut self.known));
+        let claimed = stage.claim(engine, &mut facts, &mut self.reservation, later);
+        self.known = facts.into_known();
+        match claimed {
+            Ok(()) => {}
+            Err(Unidentified::Unverified) => {
+                *later = Later::default();
+                return Err(Wait::Verifier);
+            }
+            Err(unidentified) => return Ok(Err(unidentified.into())),
+        }
+        if *level != Level::FIRST {
+            self.reservation.credit(&state.lock().reservation);
+        }
+        self.reservation.charge_at_once(engine, Some(parts)).map_err(Wait::Store)
+    }
+
+    #[inline]
+    fn conclude(self, decided: Decided, stage: Stage, parts: &mut Parts) -> Result<Gate, Response> {
+        let Self { mut gate, known, reservation } = self;
+        if let Err(denial) = decided {
+            let (response, status) =
+                gate.state.setup.refuse(&denial, parts, &Protocol::of(&parts.headers));
+            // At the first gate there is nothing to refund.
+            if gate.level != Level::FIRST {
+                gate.state.lock().note_refusal(status, reservation.waited);
+            }
+            return Err(response);
+        }
+        let is_last = stage.owner != Owner::Layer && gate.later.deferred.is_none();
+        if gate.level != Level::FIRST {
+            gate.absorb(reservation, is_last);
+        } else if let Err(reservation) = gate.state.begin(stage.rules, reservation) {
+            gate.state = Tracker::of(parts)?.start_anew();
+            gate.is_copy = true;
+            let _ = gate.state.begin(stage.rules, reservation);
+        }
+        if let Some(deferred) = &mut gate.later.deferred {
+            deferred.keep_head(parts, &gate.state.setup);
+        }
+        if stage.owner != Owner::Handler(Arguments::None) {
+            let tracker = Tracker::of(parts)?;
+            tracker.known = known;
+            if stage.owner == Owner::Layer {
+                tracker.level = gate.level.next();
+            }
+        }
+        Ok(gate)
+    }
+}
+
+impl Waiting {
+    pub(super) async fn admit(
+        mut self: Box<Self>,
+        stage: Stage<'_>,
+        parts: &mut Parts,
+    ) -> Result<Gate, Response> {
+        let Self(attempt, wait) = &mut *self;
+        let decided = loop {
+            let Attempt { gate, known, reservation } = &mut *attempt;
+            let Some(engine) = &gate.state.setup.engine else { break Ok(()) };
+            match std::mem::replace(wait, Wait::Overrides) {
+                Wait::Overrides => {
+                    reservation.waited += engine.poller.ready().await.unwrap_or_default();
+                }
+                Wait::Verifier => Box::pin(known.verify(&gate.state.setup.identities, parts)).await,
+                Wait::Store(unanswered) => {
+                    break reservation.charge_later(engine, unanswered, Some(parts)).await;
+                }
+            }
+            match attempt.check(stage, parts) {
+                Ok(decided) => break decided,
+                Err(next) => *wait = next,
+            }
+        };
+        self.0.conclude(decided, stage, parts)
+    }
+}
+
 fn evidence(is_strong: bool) -> Evidence {
     if is_strong { Evidence::Strong } else { Evidence::Weak }
 }
 
-fn applies(rule: &Rule, requester: &Requester) -> Result<bool, Unidentified> {
+#[inline]
+fn applies(rule: &Rule, facts: &RequestFacts) -> Result<bool, Unidentified> {
     if let Some(conflict) = registry::conflict(rule.limit) {
         return Err(Unidentified::SetUp(conflict));
     }
@@ -116,5 +254,5 @@ fn applies(rule: &Rule, requester: &Requester) -> Result<bool, Unidentified> {
     if declared.reset_on.is_some() && rule.key_by.is_none() && declared.resets_across_accounts() {
         return Err(Unidentified::SetUp(Rule::NEEDS_AN_ACCOUNT));
     }
-    Ok(!requester.parts().is_some_and(|parts| rule.skips(parts)))
+    Ok(!facts.parts().is_some_and(|parts| rule.skips(parts)))
 }

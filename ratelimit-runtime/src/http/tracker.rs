@@ -5,12 +5,10 @@ use std::sync::{Arc, Weak};
 use axum::http::request::Parts;
 use axum::response::Response;
 
-use super::grpc::Protocol;
-use super::responder::NO_REQUEST;
 use super::setup::SetupHandle;
 use super::state::RequestState;
-use super::{Refusal, Responder, Setup};
-use crate::identity::Identity;
+use super::{NO_REQUEST, Protocol, Refusal, Responder, Setup};
+use crate::identity::KnownFacts;
 use crate::reservation::Level;
 
 const NO_LIMITER: &str = "no limiter is installed; serve the app with \
@@ -24,7 +22,7 @@ pub(crate) struct Tracker {
     /// The level of the next gate.
     pub(super) level: Level,
     /// What the gates so far have worked out about the client.
-    pub(super) identity: Identity,
+    pub(super) known: KnownFacts,
     /// The app has copied the extensions, perhaps into a retry or a sub-request.
     pub(super) is_copy: bool,
 }
@@ -34,13 +32,21 @@ impl Tracker {
         Self {
             setup: Arc::clone(&state.setup),
             state: Arc::downgrade(state),
-            level: Level(0),
-            identity: Identity::default(),
+            level: Level::FIRST,
+            known: KnownFacts::default(),
             is_copy: false,
         }
     }
 
+    /// Gives the request a state of its own, which no outermost service will finish.
+    pub(super) fn start_anew(&mut self) -> Arc<RequestState> {
+        let state = RequestState::new(&self.setup);
+        *self = Self { is_copy: true, ..Self::new(&state) };
+        state
+    }
+
     /// The request's tracker, or else the 500 that says that no limiter is installed.
+    #[inline]
     pub(crate) fn of(parts: &mut Parts) -> Result<&mut Self, Response> {
         let Parts { extensions, headers, .. } = parts;
         extensions.get_mut().ok_or_else(|| {
@@ -61,7 +67,7 @@ impl Clone for Tracker {
             setup: Arc::clone(&self.setup),
             state: Weak::clone(&self.state),
             level: self.level,
-            identity: Identity::default(),
+            known: KnownFacts::default(),
             is_copy: true,
         }
     }

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 
-use super::Client;
 use super::late_caller::note_caller_made;
-use crate::limit::Source;
 
 /// Who is calling, as the app's authentication or its API key verifier says.
 ///
@@ -64,19 +62,6 @@ impl Caller {
     #[must_use]
     pub fn plan(self, plan: impl Display) -> Self {
         Self { plan: Some(plan.to_string()), ..self }
-    }
-
-    /// The client that these sources make of the caller, if they need nothing else.
-    pub(crate) fn client(&self, sources: &[Source]) -> Option<Client> {
-        sources.first()?;
-        sources.iter().try_fold(Client::default(), |client, &source| {
-            let value = match source {
-                Source::ApiKey | Source::User => &self.id,
-                Source::Tenant => self.tenant.as_ref()?,
-                _ => return None,
-            };
-            client.and_text(source, value.as_bytes())
-        })
     }
 }
 

@@ -9,7 +9,6 @@ use serde::{Deserialize, Deserializer};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Caller, StoredClient};
-use crate::limit::Source;
 
 /// The values that name one client of a limit.
 ///
@@ -36,7 +35,7 @@ pub struct Key {
     pub(super) values: SmallVec<[Value; 1]>,
     pub(super) via: Option<Box<str>>,
     /// In place of values, for a client of which only the hash is known.
-    pub(crate) stored: Option<StoredClient>,
+    pub(super) stored: Option<StoredClient>,
 }
 
 #[derive(Clone)]
@@ -79,7 +78,7 @@ impl Key {
         self
     }
 
-    pub(crate) fn plan(&self) -> Option<&str> {
+    pub(super) fn plan(&self) -> Option<&str> {
         self.values.iter().find_map(|value| match value {
             Value::Caller(caller) => caller.plan.as_deref(),
             _ => None,
@@ -103,14 +102,6 @@ impl Value {
             Self::Address(address) => address.to_string().into(),
             Self::Text(text) => text.into(),
             Self::Caller(caller) => (&caller.id).into(),
-        }
-    }
-
-    /// `None` for the tenant of a caller that has none.
-    pub(super) fn text_for(&self, source: Source) -> Option<Cow<'_, str>> {
-        match (self, source) {
-            (Self::Caller(caller), Source::Tenant) => caller.tenant_id().map(Cow::from),
-            _ => Some(self.text()),
         }
     }
 

@@ -3,8 +3,6 @@
 //! A request without a caller may just be a guest's, so neither is an error.
 
 use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::observe;
@@ -23,17 +21,13 @@ pub(super) fn note_caller_made() {
 }
 
 /// Runs what follows a limit that found no caller, and logs the fix if that makes one.
-pub(crate) async fn watch_for_caller<T>(rest: impl Future<Output = T>) -> T {
-    let mut rest = pin!(rest);
-    poll_fn(|cx| {
-        let before = CALLERS_MADE.get();
-        let poll = rest.as_mut().poll(cx);
-        if CALLERS_MADE.get() != before {
-            observe::set_up_mistake(TOO_LATE);
-        }
-        poll
-    })
-    .await
+pub(crate) fn watch_for_caller<T>(rest: impl FnOnce() -> T) -> T {
+    let before = CALLERS_MADE.get();
+    let result = rest();
+    if CALLERS_MADE.get() != before {
+        observe::set_up_mistake(TOO_LATE);
+    }
+    result
 }
 
 /// How much a request without a caller says about the set-up.

@@ -11,7 +11,6 @@ pub struct Rules(pub &'static [Rule]);
 
 /// A limit, with the options that may stand beside `use`.
 #[derive(Clone, Copy, Debug)]
-#[allow(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Rule {
     pub(crate) limit: Limit,
     /// `Some` whenever a `cost` is written, even one that is computed later.
@@ -23,8 +22,6 @@ pub struct Rule {
     pub(crate) has_quota: bool,
     /// The rule waits for the extractors.
     pub(crate) is_deferred: bool,
-    /// The handler takes a `Charge`.
-    pub(crate) may_settle: bool,
 }
 
 impl Rule {
@@ -39,7 +36,6 @@ impl Rule {
             has_caller: false,
             has_quota: false,
             is_deferred: false,
-            may_settle: false,
         }
     }
 
@@ -101,12 +97,6 @@ impl Rule {
     #[must_use]
     pub const fn deferred(self) -> Self {
         Self { is_deferred: true, ..self }
-    }
-
-    /// The handler takes a `Charge`, so the cost may be an estimate.
-    #[must_use]
-    pub const fn settled_later(self) -> Self {
-        Self { may_settle: true, ..self }
     }
 
     pub(crate) fn skips(&self, parts: &Parts) -> bool {

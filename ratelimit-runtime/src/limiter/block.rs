@@ -143,7 +143,7 @@ impl RateLimiter {
     #[must_use]
     pub fn blocks(&self) -> Vec<ActiveBlock> {
         let Some(engine) = &self.0.engine else { return Vec::new() };
-        engine.background.wake();
+        engine.poller.wake();
         engine.overrides.list_blocks()
     }
 }

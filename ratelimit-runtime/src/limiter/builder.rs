@@ -1,8 +1,8 @@
 //! A limiter's settings. They are only recorded here until `build` checks them.
 
-use std::fmt::{self};
+use std::fmt;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 #[cfg(feature = "redis")]
@@ -12,17 +12,18 @@ use axum::response::IntoResponse;
 use super::identity_settings::IdentitySettings;
 use super::memory_cap::MemoryCap;
 use super::{Override, RateLimiter};
+use crate::activity::Activity;
 use crate::error::Error;
 use crate::http::{HeaderStyle, Refusal, Responder, Setup};
-use crate::identity::KeySecret;
 use crate::limit::{ConfiguredLimits, LimitSettings, OnStoreError};
-use crate::overrides::Overrides;
+use crate::observe::Observer;
+use crate::overrides::{Overrides, Poller};
 use crate::quantity::Scale;
 #[cfg(feature = "redis")]
 use crate::redis_store::{
     Connector, Credentials, CredentialsSource, Prefix, RedisStore, Settings, Target,
 };
-use crate::reservation::{Engine, EngineSettings, Event, Hook};
+use crate::reservation::{Engine, Event, Hook, Slots};
 use crate::store::{FaultSwitch, MemoryStore, ResilientStore, SwitchedStore};
 use crate::waiting::Waiters;
 
@@ -55,7 +56,6 @@ pub struct Builder {
     pub(crate) limits: Vec<(&'static str, LimitSettings)>,
     pub(crate) scale: Option<Scale>,
     overrides: Vec<Override>,
-    pub(super) key_secret: Option<Vec<u8>>,
     pub(super) identity: IdentitySettings,
     responder: Responder,
     hook: Option<Hook>,
@@ -81,7 +81,6 @@ impl Builder {
             limits: Vec::new(),
             scale: None,
             overrides: Vec::new(),
-            key_secret: None,
             identity: IdentitySettings::default(),
             responder: Responder::default(),
             hook: None,
@@ -317,13 +316,8 @@ impl Builder {
         self.check_ranges()?;
         let identities =
             self.identity.build(self.memory, self.hook.is_some() || self.names_clients)?;
-        let secret = match self.key_secret.as_deref() {
-            None => KeySecret::default(),
-            Some([]) => return Err(Error::invalid("`key_secret` is blank")),
-            Some(secret) => KeySecret::new(secret),
-        };
         let limits = ConfiguredLimits::new(&self.limits, self.scale)?;
-        let entry = |change: &Override| change.entry(identities.grouping, secret, &limits);
+        let entry = |change: &Override| change.entry(&identities, &limits);
         let overrides = Overrides::new(self.overrides.iter().map(entry).collect::<Result<_, _>>()?);
 
         let (local, outbox) = self.memory.for_shared_store(self.prefetch && !self.is_serverless);
@@ -346,18 +340,21 @@ impl Builder {
             StoreChoice::Disabled => None,
             StoreChoice::Misconfigured(mistake) => return Err(mistake),
         };
-        let Self { on_store_error, hook, names_clients, .. } = self;
-        let lease = self.lease.into();
-        let settings = EngineSettings {
-            limits,
-            secret,
-            overrides,
-            on_store_error,
-            lease,
-            hook,
-            names_clients,
-        };
-        let engine = store.map(|store| Engine::new(store, settings));
+        let engine = store.map(|store| {
+            let (store, overrides) = (Arc::new(store), Arc::new(overrides));
+            let activity = self.names_clients.then(|| Activity::new(&store, true));
+            Arc::new(Engine {
+                poller: Poller::new(&store, &overrides),
+                slots: Slots::new(&store, self.lease.into()),
+                activity: activity.map(OnceLock::from).unwrap_or_default(),
+                observer: Observer::default(),
+                on_store_error: self.on_store_error,
+                hook: self.hook,
+                store,
+                limits,
+                overrides,
+            })
+        });
         let waiters = Waiters::new(self.max_waiting, self.memory.for_waiters());
         Ok(RateLimiter(Arc::new(Setup {
             engine,

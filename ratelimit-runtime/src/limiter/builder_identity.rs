@@ -88,7 +88,7 @@ impl Builder {
     /// Setting or changing it starts every client afresh, and overrides for single clients must be
     /// set again.
     pub fn key_secret(mut self, secret: impl AsRef<[u8]>) -> Self {
-        self.key_secret = Some(secret.as_ref().trim_ascii().to_vec());
+        self.identity.key_secret = Some(secret.as_ref().trim_ascii().to_vec());
         self
     }
 

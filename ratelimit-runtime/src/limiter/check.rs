@@ -7,11 +7,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Decision, RateLimiter};
-use crate::identity::{Identities, ToKey};
+use crate::identity::ToKey;
 use crate::limit::{Limit, Quota};
 use crate::observe;
 use crate::quantity::{Micros, Units};
-use crate::reservation::{Call, Engine, Reservation, Want};
+use crate::reservation::{Claim, Claims, Engine, Reservation};
 
 /// As many as a handler can have.
 const MAX_LIMITS: usize = 32;
@@ -34,7 +34,7 @@ impl RateLimiter {
     /// # Ok(()) }
     /// ```
     pub fn check(&self, limit: &Limit, key: impl ToKey) -> Check<'_> {
-        Check { limiter: self, call: Call::default(), patience: None }.and(limit, key)
+        Check { limiter: self, claims: Claims::new(), patience: None }.and(limit, key)
     }
 }
 
@@ -56,7 +56,7 @@ impl RateLimiter {
 #[must_use = "a check does nothing until it is awaited"]
 pub struct Check<'a> {
     limiter: &'a RateLimiter,
-    call: Call,
+    claims: Claims,
     patience: Option<Micros>,
 }
 
@@ -70,30 +70,26 @@ impl Check<'_> {
         if key.check_via(*limit).is_err() {
             observe::set_up_mistake("`Key::via` names no alternative of the limit's `key`");
         }
-        let Identities { grouping, wants_labels, .. } = self.limiter.0.identities;
-        let ask = self.limiter.ask(*limit, &key, key.client(*limit, grouping));
-        if let Some(engine) = self.limiter.0.engine.as_ref().filter(|_| wants_labels) {
-            self.call.labels.push((engine.counter(&ask), key.label(*limit, grouping)));
-        }
-        self.call.wants.push(Want { ask, is_estimate: false });
+        let (limit, identities) = (self.limiter.configured(*limit), &self.limiter.0.identities);
+        self.claims.push(Claim::new(limit, identities.of_key(limit, &key), identities));
         self
     }
 
     /// The units to take, instead of the limit's `cost` or 1. A negative cost never fits.
     pub fn cost(self, cost: impl TryInto<u64>) -> Self {
-        self.with_last(|want| want.ask.cost = Some(Units::of_cost(cost)))
+        self.with_last(|claim| claim.cost = Some(Units::of_cost(cost)))
     }
 
     /// As [`cost`](Self::cost), for a price that is known only later. [`Decision::settle`] corrects
     /// it, and [`Decision::refund`] gives back all that the check took.
     pub fn estimate(self, cost: impl TryInto<u64>) -> Self {
-        self.cost(cost).with_last(|want| want.is_estimate = true)
+        self.cost(cost).with_last(|claim| claim.awaits.settlement = true)
     }
 
     /// The count and period for this client, instead of the declared ones or its plan's. A quota that
     /// the limit cannot follow is logged as a mistake, and the check is then unavailable.
     pub fn quota(self, quota: Quota) -> Self {
-        self.with_last(|want| want.ask.quota = Some(quota))
+        self.with_last(|claim| claim.quota = Some(quota))
     }
 
     /// Waits until the check is allowed, for outbound work. It is refused as soon as it is clear
@@ -108,29 +104,26 @@ impl Check<'_> {
         Self { patience: Some(patience.into()), ..self }
     }
 
-    fn with_last(mut self, change: impl FnOnce(&mut Want)) -> Self {
-        if let Some(last) = self.call.wants.last_mut() {
+    fn with_last(mut self, change: impl FnOnce(&mut Claim)) -> Self {
+        if let Some(last) = self.claims.last_mut() {
             change(last);
         }
         self
     }
 
     fn find_mistake(&self) -> Result<(), &'static str> {
-        if self.call.wants.len() > MAX_LIMITS {
+        if self.claims.len() > MAX_LIMITS {
             return Err("a direct call has more than 32 limits; split it");
         }
-        self.call.wants.iter().try_for_each(|Want { ask, .. }| {
-            ask.quota.as_ref().map_or(Ok(()), |quota| quota.check(ask.limit.algorithm()))
-        })
+        self.claims.iter().try_for_each(Claim::check_quota)
     }
 
     async fn attempt(self, engine: &Arc<Engine>) -> Decision {
-        let reservation = Reservation::default();
-        reservation.prepare(engine).await;
-        let charged = reservation
-            .charge(engine, &mut engine.claims(&self.call.wants), self.call.context())
-            .await;
-        Decision::new(charged.map(|()| reservation), engine, &self.call.wants)
+        let waited = engine.poller.ready().await.unwrap_or_default();
+        let mut stage = Reservation::of(engine, &self.claims);
+        stage.waited = waited;
+        let decided = stage.charge(engine, None).await;
+        Decision::new(decided.map(|()| stage), engine, &self.claims)
     }
 }
 
@@ -138,7 +131,7 @@ impl<'a> IntoFuture for Check<'a> {
     type Output = Decision;
     type IntoFuture = BoxFuture<'a, Decision>;
 
-    fn into_future(self) -> Self::IntoFuture {
+    fn into_future(mut self) -> Self::IntoFuture {
         if let Err(fix) = self.find_mistake() {
             observe::set_up_mistake(fix);
             return Box::pin(ready(Decision::UNAVAILABLE));
@@ -147,10 +140,11 @@ impl<'a> IntoFuture for Check<'a> {
             (None, _) => Box::pin(ready(Decision::UNLIMITED)),
             (Some(engine), None) => Box::pin(self.attempt(engine)),
             (Some(engine), Some(patience)) => {
-                let (waiters, mut call) = (&self.limiter.0.waiters, Arc::new(self.call));
+                self.claims.iter_mut().for_each(|claim| claim.is_waiting = true);
+                let (waiters, mut claims) = (&self.limiter.0.waiters, Arc::new(self.claims));
                 Box::pin(async move {
-                    let charged = engine.wait_for(waiters, &mut call, patience).await;
-                    Decision::new(charged, engine, &call.wants)
+                    let charged = engine.wait_for(waiters, &mut claims, patience).await;
+                    Decision::new(charged, engine, &claims)
                 })
             }
         }
@@ -159,7 +153,7 @@ impl<'a> IntoFuture for Check<'a> {
 
 impl std::fmt::Debug for Check<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let limits: Vec<Limit> = self.call.wants.iter().map(|want| want.ask.limit).collect();
+        let limits: Vec<Limit> = self.claims.iter().map(|claim| claim.limit).collect();
         f.debug_struct("Check").field("limits", &limits).finish_non_exhaustive()
     }
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::RateLimiter;
-use crate::http::settlement;
+use crate::http::{NO_REQUEST, Protocol, settlement};
 use crate::limit::Limit;
 use crate::observe;
 use crate::reservation::{
-    Claim, Denial, Ending, Engine, Fate, Finished, LimitStatus, Reservation, Want,
+    Amendments, Claim, CounterCharge, Denial, Engine, Fate, LimitStatus, Reservation,
 };
 
 /// What [`check`](crate::RateLimiter::check) or [`peek`](crate::RateLimiter::peek) found.
@@ -31,10 +32,24 @@ pub struct Decision {
 
 pub(super) struct OpenCharge {
     engine: Arc<Engine>,
-    reservation: Reservation,
+    reservation: Mutex<Reservation>,
     has_estimate: bool,
     /// Of the check, whether or not they have charged it.
     limits: SmallVec<[Limit; 2]>,
+}
+
+impl OpenCharge {
+    async fn amend(&self, amend: impl FnOnce(&mut Reservation, &Engine) -> Amendments) {
+        let amendments = amend(&mut self.reservation.lock(), &self.engine);
+        let confirmed = amendments.confirm(&self.engine).await;
+        self.reservation.lock().update(confirmed);
+    }
+}
+
+impl Drop for OpenCharge {
+    fn drop(&mut self) {
+        self.reservation.get_mut().close(&self.engine);
+    }
 }
 
 impl Decision {
@@ -47,26 +62,27 @@ impl Decision {
     pub(super) fn new(
         charged: Result<Reservation, Denial>,
         engine: &Arc<Engine>,
-        wants: &[Want],
+        claims: &[Claim],
     ) -> Self {
-        let mut reservation = match charged {
+        let reservation = match charged {
             Ok(reservation) => reservation,
             Err(denial) => return Self::refused(denial),
         };
-        let (statuses, has_holds) = reservation.summary();
-        let has_estimate = wants.iter().any(|want| want.is_estimate);
+        let status = LimitStatus::tightest(&reservation.statuses()).copied();
+        let has_holds = reservation.charges().iter().any(CounterCharge::needs_ending);
+        let has_estimate = claims.iter().any(|claim| claim.awaits.settlement);
         let open = || {
-            let limits = wants.iter().map(|want| want.ask.limit).collect();
-            Box::new(OpenCharge { engine: Arc::clone(engine), reservation, has_estimate, limits })
+            let limits = claims.iter().map(|claim| claim.limit).collect();
+            let (engine, reservation) = (Arc::clone(engine), reservation.into());
+            Box::new(OpenCharge { engine, reservation, has_estimate, limits })
         };
-        let status = LimitStatus::tightest(&statuses).copied();
         Self { status, denial: None, open: (has_holds || has_estimate).then(open) }
     }
 
     pub(super) fn refused(denial: Denial) -> Self {
         let status = match &denial {
             Denial::Limited(statuses) => LimitStatus::tightest(statuses).copied(),
-            Denial::Unavailable => None,
+            Denial::Unavailable | Denial::Unidentified(_) => None,
         };
         Self { status, denial: Some(denial), open: None }
     }
@@ -128,7 +144,7 @@ impl Decision {
     /// Corrects each [`estimate`](crate::Check::estimate) of the check up or down, as
     /// [`Charge::settle`](crate::Charge::settle) does. Only the first settlement of a limit counts.
     pub async fn settle(&self, actual: impl TryInto<u64>) {
-        self.settle_where(actual, |claim| claim.awaits.settlement).await;
+        self.settle_where(actual, |charge| charge.awaits.settlement).await;
     }
 
     /// Corrects the estimate of one limit. One that was not part of the check is logged as a mistake.
@@ -139,22 +155,23 @@ impl Decision {
                 "`settle_one` was given a limit that is not part of this check, so the estimate stays",
             );
         }
-        self.settle_where(actual, |claim| is_it(&claim.limit)).await;
+        self.settle_where(actual, |charge| is_it(&charge.limit)).await;
     }
 
     /// Gives back what a check with an [`estimate`](crate::Check::estimate) took from all its limits.
     pub async fn refund(&self) {
-        let Some(OpenCharge { engine, reservation, .. }) = self.estimate() else { return };
-        let finished = reservation.finish(engine, &Ending::Answered(&|_| Fate::Refunded));
-        if let Finished::OnceConfirmed(amendments) = finished {
-            reservation.confirm(engine, amendments).await;
+        if let Some(open) = self.estimate() {
+            open.amend(|reservation, engine| reservation.finish(engine, |_| Fate::Refunded)).await;
         }
     }
 
-    async fn settle_where(&self, actual: impl TryInto<u64>, chosen: impl Fn(&Claim) -> bool) {
+    async fn settle_where(
+        &self,
+        actual: impl TryInto<u64>,
+        chosen: impl Fn(&CounterCharge) -> bool,
+    ) {
         if let (Some(actual), Some(open)) = (settlement(actual), self.estimate()) {
-            let OpenCharge { engine, reservation, .. } = open;
-            reservation.confirm(engine, reservation.settle(engine, actual, chosen)).await;
+            open.amend(|reservation, engine| reservation.settle(engine, actual, chosen)).await;
         }
     }
 
@@ -173,7 +190,7 @@ impl RateLimiter {
     /// The 429 or 503 that the attribute would send, if `decision` is a refusal.
     #[must_use]
     pub fn response_for(&self, decision: &Decision) -> Option<Response> {
-        Some(self.0.responder.deny(decision.denial.as_ref()?))
+        Some(self.0.refuse(decision.denial.as_ref()?, &NO_REQUEST, &Protocol::Http).0)
     }
 }
 

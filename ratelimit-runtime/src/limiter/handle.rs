@@ -24,8 +24,8 @@ impl RateLimiter {
     #[must_use]
     pub fn health(&self) -> Health {
         self.0.engine.as_ref().map_or(Health::Healthy, |engine| {
-            engine.background.start();
-            engine.store.inner.health()
+            engine.poller.start();
+            engine.store.health()
         })
     }
 
@@ -37,8 +37,8 @@ impl RateLimiter {
     /// If Redis cannot be reached or cannot count. The error names the cause, and never a password.
     pub async fn connect(&self) -> Result<(), Error> {
         let Some(engine) = &self.0.engine else { return Ok(()) };
-        engine.background.ready().await;
-        match engine.store.inner.health() {
+        engine.poller.ready().await;
+        match engine.store.health() {
             Health::Unavailable { cause } => Err(Error::new(
                 ErrorKind::StoreUnavailable,
                 format!("cannot use the rate limit store: {cause}"),
@@ -54,13 +54,13 @@ impl RateLimiter {
     /// clone of the limiter waits too, but blocks its thread, and for 1 s at most.
     pub async fn shutdown(&self) {
         if let Some(engine) = &self.0.engine {
-            engine.store.inner.flush().await;
+            engine.store.flush().await;
         }
     }
 
     pub(crate) async fn ready_engine(&self) -> Option<&Arc<Engine>> {
         let engine = self.0.engine.as_ref()?;
-        engine.background.ready().await;
+        engine.poller.ready().await;
         Some(engine)
     }
 
@@ -72,7 +72,7 @@ impl RateLimiter {
 
 impl fmt::Debug for RateLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let health = self.0.engine.as_ref().map(|engine| engine.store.inner.health());
+        let health = self.0.engine.as_ref().map(|engine| engine.store.health());
         f.debug_struct("RateLimiter").field("health", &health).finish_non_exhaustive()
     }
 }

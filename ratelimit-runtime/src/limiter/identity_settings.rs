@@ -5,14 +5,15 @@ use axum::http::HeaderName;
 use super::memory_cap::MemoryCap;
 use crate::error::Error;
 use crate::identity::{
-    Addresses, CallerWatch, Grouping, Identities, KeyHeader, List, Lookup, PeerSource, Trust,
-    Verifier,
+    Addresses, CallerWatch, Grouping, Identities, KeyHeader, KeySecret, List, Lookup, PeerSource,
+    Trust, Verifier,
 };
 
 #[derive(Default)]
 pub(super) struct IdentitySettings {
     pub(super) lookup: Option<Lookup>,
     pub(super) api_key_header: Option<String>,
+    pub(super) key_secret: Option<Vec<u8>>,
     pub(super) bearer: bool,
     pub(super) trusted_proxies: Option<Vec<String>>,
     pub(super) trusted_hops: Option<usize>,
@@ -38,7 +39,13 @@ impl IdentitySettings {
             (None, true) => KeyHeader::Bearer,
             (None, false) => KeyHeader::Plain(HeaderName::from_static("x-api-key")),
         };
+        let secret = match self.key_secret.as_deref() {
+            None => KeySecret::default(),
+            Some([]) => return Err(Error::invalid("`key_secret` is blank")),
+            Some(secret) => KeySecret::new(secret),
+        };
         Ok(Identities {
+            secret,
             addresses: Addresses::new(
                 trust,
                 header("client_ip_header", self.client_ip_header)?,

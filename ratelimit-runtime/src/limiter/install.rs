@@ -18,7 +18,7 @@ use tower_service::Service;
 use super::RateLimiter;
 use crate::error::Error;
 use crate::http::{Tracker, WithLimiter};
-use crate::identity::Requester;
+use crate::identity::RequestFacts;
 use crate::limit::{Limit, registry};
 
 impl RateLimiter {
@@ -35,11 +35,11 @@ impl RateLimiter {
                 return Err(Error::invalid(conflict));
             }
             if limit.0.names().needs_verifier && !can_verify {
-                return Err(Error::invalid(format!("{limit}: {}", Requester::NO_VERIFIER)));
+                return Err(Error::invalid(format!("{limit}: {}", RequestFacts::NO_VERIFIER)));
             }
         }
         if let Some(engine) = &self.0.engine {
-            engine.background.start();
+            engine.poller.start();
         }
         // As in `Router::into_make_service`, this builds the routes now and not for each request.
         Ok(MakeService { limiter: self.clone(), app: app.with_state(()) })

@@ -7,9 +7,9 @@ use ratelimit_syntax::LONGEST_DURATION;
 use super::RateLimiter;
 use crate::algorithm::Action;
 use crate::error::Error;
-use crate::identity::{Client, Key, ToKey};
+use crate::identity::{Key, ToKey};
 use crate::limit::{Limit, registry};
-use crate::reservation::Ask;
+use crate::reservation::Claim;
 
 /// A limit, given as itself or by its name. Names reach the limits of attributes too.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +62,7 @@ impl RateLimiter {
         limit: impl Into<LimitRef<'_>>,
         key: impl ToKey,
     ) -> Result<(), Error> {
-        self.operate(self.checked_ask(limit.into(), &key.to_key())?, Action::Reset).await
+        self.operate(self.checked_claim(limit.into(), &key.to_key())?, Action::Reset).await
     }
 
     /// Lifts one client's ban and leaves its usage. If it is still over the limit, its next
@@ -76,7 +76,7 @@ impl RateLimiter {
         limit: impl Into<LimitRef<'_>>,
         key: impl ToKey,
     ) -> Result<(), Error> {
-        self.operate(self.checked_ask(limit.into(), &key.to_key())?, Action::Unban).await
+        self.operate(self.checked_claim(limit.into(), &key.to_key())?, Action::Unban).await
     }
 
     /// Refuses one client on all instances for this long, at most 366 days. It is for an upstream that
@@ -94,32 +94,18 @@ impl RateLimiter {
         duration: Duration,
     ) -> Result<(), Error> {
         let pause = Action::Pause(duration.min(LONGEST_DURATION).into());
-        self.operate(self.checked_ask(limit.into(), &key.to_key())?, pause).await
+        self.operate(self.checked_claim(limit.into(), &key.to_key())?, pause).await
     }
 
-    async fn operate(&self, ask: Ask, action: Action) -> Result<(), Error> {
+    async fn operate(&self, claim: Claim, action: Action) -> Result<(), Error> {
         if let Some(engine) = self.ready_engine().await {
-            engine.store.operate(engine.operation(&ask, action)).await?;
+            engine.store.operate(engine.resolve(&claim).op.doing(action)).await?;
         }
         Ok(())
     }
 
-    pub(super) fn checked_ask(&self, limit: LimitRef, key: &Key) -> Result<Ask, Error> {
-        let limit = limit.resolve()?;
-        Ok(self.ask(limit, key, key.possible_client(limit, self.0.identities.grouping)?))
-    }
-
-    pub(super) fn ask(&self, limit: Limit, key: &Key, client: Client) -> Ask {
-        let limit = self.configured(limit);
-        let declared = &limit.0.declared;
-        Ask {
-            limit,
-            client: key.stored.map_or(client, |stored| Client(stored.0)),
-            is_stored: key.stored.is_some(),
-            cost: declared.cost,
-            plan: key.plan().and_then(|plan| declared.plan(plan)),
-            quota: None,
-            may_have_quota: true,
-        }
+    pub(super) fn checked_claim(&self, limit: LimitRef, key: &Key) -> Result<Claim, Error> {
+        let (limit, identities) = (self.configured(limit.resolve()?), &self.0.identities);
+        Ok(Claim::new(limit, identities.of_possible_key(limit, key)?, identities))
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{LimitRef, RateLimiter};
 use crate::error::Error;
-use crate::identity::{Client, Grouping, Key, KeySecret, StoredClient, ToKey};
+use crate::identity::{Client, Identities, Key, StoredClient, ToKey};
 use crate::limit::{ConfiguredLimits, Limit, registry};
 use crate::overrides::{ActiveOverride, Mode, StoredOverride, Subject};
 use crate::quantity::{Micros, Scale};
@@ -97,29 +97,24 @@ impl Override {
         Self { expires_in: Some(duration), ..self }
     }
 
-    fn subject(
-        &self,
-        grouping: Grouping,
-        secret: KeySecret,
-    ) -> Result<(Limit, Option<StoredClient>), Error> {
+    fn subject(&self, identities: &Identities) -> Result<(Limit, Option<StoredClient>), Error> {
         let limit = registry::find(&self.limit)?;
         let Some(key) = &self.client else { return Ok((limit, None)) };
-        let client = key.possible_client(limit, grouping)?;
-        if client == Client::default() && key.names_anyone() {
+        let identity = identities.of_possible_key(limit, key)?;
+        if identity.client == Client::default() && key.names_anyone() {
             let message = format!("{limit} is one budget for everyone; leave the `client` out");
             return Err(Error::invalid(message));
         }
-        Ok((limit, Some(key.stored.unwrap_or(secret.conceal(client)))))
+        Ok((limit, Some(identities.conceal(&identity))))
     }
 
     /// What to store, and for how long.
     pub(super) fn entry(
         &self,
-        grouping: Grouping,
-        secret: KeySecret,
+        identities: &Identities,
         limits: &ConfiguredLimits,
     ) -> Result<(StoredOverride, Option<Micros>), Error> {
-        let (limit, client) = self.subject(grouping, secret)?;
+        let (limit, client) = self.subject(identities)?;
         let wrong = |mistake: &str| Error::invalid(format!("the override of {limit} {mistake}"));
         self.check(limit).map_err(|mistake| wrong(&mistake))?;
         let plan = self.plan.as_ref().map(|plan| listed_plan(limits.get(limit), plan));
@@ -175,11 +170,11 @@ impl RateLimiter {
     /// If there is no such limit, no client can have that name, the override changes nothing, there are 1,000 already, or the
     /// store cannot be reached.
     pub async fn set_override(&self, change: Override) -> Result<(), Error> {
-        let grouping = self.0.identities.grouping;
+        let identities = &self.0.identities;
         let Some(engine) = self.ready_engine().await else {
-            return change.subject(grouping, KeySecret::default()).map(drop);
+            return change.subject(identities).map(drop);
         };
-        let (entry, lasts) = change.entry(grouping, engine.secret, &engine.limits)?;
+        let (entry, lasts) = change.entry(identities, &engine.limits)?;
         engine.overrides.set(&engine.store, entry, lasts).await
     }
 
@@ -201,25 +196,23 @@ impl RateLimiter {
             }
             Err(error) => return Err(error),
         };
-        let grouping = self.0.identities.grouping;
-        let client = which
-            .client
-            .as_ref()
-            .map(|key| key.stored.unwrap_or(engine.secret.conceal(key.client(limit, grouping))));
+        let identities = &self.0.identities;
+        let client =
+            which.client.as_ref().map(|key| identities.conceal(&identities.of_key(limit, key)));
         let plan = which.plan.as_ref().map(|plan| plan.trim().to_ascii_lowercase());
         let subject = Subject { limit: name, client, plan };
         // The name is checked last, since it may have been possible when the override was stored.
         if overrides.remove(store, |old| old.subject() == subject).await? {
             return Ok(true);
         }
-        which.subject(grouping, engine.secret).map(|_| false)
+        which.subject(identities).map(|_| false)
     }
 
     /// The overrides that are in force on this instance.
     #[must_use]
     pub fn overrides(&self) -> Vec<ActiveOverride> {
         let Some(engine) = &self.0.engine else { return Vec::new() };
-        engine.background.wake();
+        engine.poller.wake();
         engine.overrides.list()
     }
 }

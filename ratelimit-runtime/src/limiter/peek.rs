@@ -11,7 +11,7 @@ use crate::algorithm::Action;
 use crate::error::Error;
 use crate::identity::ToKey;
 use crate::limit::Quota;
-use crate::reservation::{Ask, Denial, LimitStatus};
+use crate::reservation::{Claim, Denial, LimitStatus, Resolved};
 
 impl RateLimiter {
     /// Tells what [`check`](Self::check) would, and spends nothing. A [`Caller`](crate::Caller) is
@@ -20,20 +20,20 @@ impl RateLimiter {
     ///
     /// It gives an error if there is no such limit, no client can have that name, or the store cannot be reached.
     pub fn peek<'a>(&self, limit: impl Into<LimitRef<'a>>, key: impl ToKey) -> Peek<'_> {
-        Peek { limiter: self, ask: self.checked_ask(limit.into(), &key.to_key()), answer: None }
+        Peek { limiter: self, claim: self.checked_claim(limit.into(), &key.to_key()), answer: None }
     }
 
-    async fn look(&self, ask: Result<Ask, Error>) -> Result<Decision, Error> {
-        let ask = ask?;
-        if let Some(quota) = ask.quota {
-            quota.check(ask.limit.algorithm()).map_err(Error::invalid)?;
-        }
+    async fn look(&self, claim: Result<Claim, Error>) -> Result<Decision, Error> {
+        let claim = claim?;
+        claim.check_quota().map_err(Error::invalid)?;
         let Some(engine) = self.ready_engine().await else { return Ok(Decision::UNLIMITED) };
-        let Some(claim) = engine.claim(&ask) else { return Ok(Decision::UNLIMITED) };
-        let reading = engine.store.peek(&[claim.op.doing(Action::Peek)]).await?[0];
+        let Resolved { op, is_counted: true, .. } = engine.resolve(&claim) else {
+            return Ok(Decision::UNLIMITED);
+        };
+        let reading = engine.store.send_exact(&[op.doing(Action::Peek)]).await?[0];
         // Also for a shadow: whoever peeks at a limit on trial wants to see what it has counted.
-        let status = LimitStatus::new(claim.limit, &claim.op.terms, &reading);
-        let denial = claim.op.is_blocked_by(&reading).then(|| Denial::Limited([status].into()));
+        let status = LimitStatus::new(claim.limit, &op.terms, &reading);
+        let denial = op.is_blocked_by(&reading).then(|| Denial::Limited([status].into()));
         Ok(Decision { status: Some(status), denial, open: None })
     }
 }
@@ -42,15 +42,15 @@ impl RateLimiter {
 #[must_use = "a peek does nothing until it is awaited"]
 pub struct Peek<'a> {
     limiter: &'a RateLimiter,
-    ask: Result<Ask, Error>,
+    claim: Result<Claim, Error>,
     answer: Option<BoxFuture<'a, Result<Decision, Error>>>,
 }
 
 impl Peek<'_> {
     /// The count and period for this client, instead of the declared ones or its plan's.
     pub fn quota(mut self, quota: Quota) -> Self {
-        if let Ok(ask) = &mut self.ask {
-            ask.quota = Some(quota);
+        if let Ok(claim) = &mut self.claim {
+            claim.quota = Some(quota);
         }
         self
     }
@@ -60,8 +60,8 @@ impl Future for Peek<'_> {
     type Output = Result<Decision, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { limiter, ask, answer } = self.get_mut();
-        answer.get_or_insert_with(|| Box::pin(limiter.look(ask.clone()))).as_mut().poll(cx)
+        let Self { limiter, claim, answer } = self.get_mut();
+        answer.get_or_insert_with(|| Box::pin(limiter.look(claim.clone()))).as_mut().poll(cx)
     }
 }
 

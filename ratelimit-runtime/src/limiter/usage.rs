@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::RateLimiter;
 use crate::algorithm::{Action, Op, Reading};
 use crate::error::Error;
-use crate::identity::Caller;
+use crate::identity::{Caller, Identities};
 use crate::limit::{Limit, registry};
 use crate::overrides::Mode;
-use crate::reservation::{Ask, Engine, LimitStatus};
+use crate::reservation::{Claim, Engine, LimitStatus, Resolved};
 
 /// As many as the limits of a handler, which fit one call to the store.
 const PEEKS_IN_A_CALL: usize = 32;
@@ -61,11 +61,12 @@ impl RateLimiter {
     pub async fn usage(&self, caller: impl Borrow<Caller>) -> Result<Vec<Usage>, Error> {
         let Some(engine) = self.ready_engine().await else { return Ok(Vec::new()) };
         let namesakes = Limit::all().chunk_by(|a, b| a.name() == b.name());
-        let lookups: Vec<Query> =
-            namesakes.filter_map(|limits| Query::new(engine, limits[0], caller.borrow())).collect();
+        let lookups: Vec<Query> = namesakes
+            .filter_map(|limits| Query::new(engine, &self.0.identities, limits[0], caller.borrow()))
+            .collect();
 
         let peeks: Vec<Op> = lookups.iter().filter_map(|lookup| lookup.peek).collect();
-        let replies = peeks.chunks(PEEKS_IN_A_CALL).map(|peeks| engine.store.peek(peeks));
+        let replies = peeks.chunks(PEEKS_IN_A_CALL).map(|peeks| engine.store.send_exact(peeks));
         let mut readings = try_join_all(replies).await?.into_iter().flatten();
         Ok(lookups.iter().filter_map(|lookup| lookup.usage(&mut readings)).collect())
     }
@@ -83,33 +84,25 @@ struct Query {
 
 impl Query {
     /// `None` if the limit is not listed.
-    fn new(engine: &Engine, limit: Limit, caller: &Caller) -> Option<Self> {
+    fn new(
+        engine: &Engine,
+        identities: &Identities,
+        limit: Limit,
+        caller: &Caller,
+    ) -> Option<Self> {
         let limit = engine.limits.get(limit);
         let declared = &limit.0.declared;
         if declared.name.is_none() || declared.key_by.is_some() {
             return None;
         }
-        let client = declared.key.iter().find_map(|sources| caller.client(sources))?;
-        let plan = caller.plan.as_deref().and_then(|plan| declared.plan(plan));
-        let ask = Ask {
-            limit,
-            client,
-            is_stored: false,
-            cost: None,
-            plan,
-            quota: None,
-            may_have_quota: false,
-        };
-        if engine.mode_for(&ask) != Mode::Enforce {
+        let claim = Claim::new(limit, identities.of_caller(limit, caller)?, identities);
+        let claim = Claim { cost: None, may_have_quota: false, ..claim };
+        let Resolved { op, mode: Mode::Enforce, is_counted } = engine.resolve(&claim) else {
             return None;
-        }
+        };
         let has_quota =
             registry::rules_of(limit).any(|rule| rule.has_quota && rule.key_by.is_none());
-        let peek = if has_quota {
-            Some(engine.operation(&ask, Action::Peek))
-        } else {
-            engine.claim(&ask).map(|claim| claim.op.doing(Action::Peek))
-        };
+        let peek = (is_counted || has_quota).then(|| op.doing(Action::Peek));
         let mut rules = registry::rules_of(limit).peekable();
         let is_always_extended = rules.peek().is_some() && rules.all(|rule| rule.key_by.is_some());
         Some(Self { limit, peek, has_quota, is_always_extended })

@@ -299,10 +299,8 @@ impl Overrides {
         copies: &mut Copies,
         replacements: Option<Documents<Vec<u8>>>,
     ) -> Result<Moment, Error> {
-        let snapshot = store
-            .inner
-            .exchange(Exchange::Documents { known: copies.revisions(), replacements })
-            .await?;
+        let snapshot =
+            store.exchange(Exchange::Documents { known: copies.revisions(), replacements }).await?;
         for (copy, document) in copies.0.iter_mut().zip(&snapshot.values) {
             if let Some(document) = document {
                 copy.read(document, snapshot.now);

@@ -12,4 +12,4 @@ pub use self::blocks::ActiveBlock;
 pub(crate) use self::blocks::{Blocked, StoredBlock};
 pub(crate) use self::document::{StoredOverride, Subject};
 pub use self::mode::Mode;
-pub(crate) use self::poller::BackgroundTasks;
+pub(crate) use self::poller::Poller;

@@ -19,7 +19,7 @@ const CURRENT_FOR: Micros = Micros(2 * Micros::SECOND.0);
 /// An instance stops polling after this long without a request, since hosted servers bill each.
 const IDLE_AFTER: Micros = Micros(5 * Micros::SECOND.0);
 
-pub(crate) struct BackgroundTasks {
+pub(crate) struct Poller {
     store: Arc<ResilientStore>,
     overrides: Arc<Overrides>,
     is_shared: bool,
@@ -39,12 +39,12 @@ struct Signals {
     refreshed: Notify,
 }
 
-impl BackgroundTasks {
+impl Poller {
     pub(crate) fn new(store: &Arc<ResilientStore>, overrides: &Arc<Overrides>) -> Self {
         Self {
             store: Arc::clone(store),
             overrides: Arc::clone(overrides),
-            is_shared: store.inner.runtime().is_some(),
+            is_shared: store.runtime().is_some(),
             is_started: false.into(),
             signals: Arc::default(),
         }
@@ -52,7 +52,7 @@ impl BackgroundTasks {
 
     /// Begins to connect, unless that has been done.
     pub(crate) fn start(&self) {
-        if let Some(runtime) = self.store.inner.runtime()
+        if let Some(runtime) = self.store.runtime()
             && !self.is_started.swap(true, Ordering::AcqRel)
         {
             let store = Arc::clone(&self.store);
@@ -71,7 +71,7 @@ impl BackgroundTasks {
         if !is_in_use.load(Ordering::Relaxed) {
             is_in_use.store(true, Ordering::Relaxed);
         }
-        self.store.inner.steady_time() < Moment(current_until.load(Ordering::Acquire))
+        self.store.steady_time() < Moment(current_until.load(Ordering::Acquire))
     }
 
     /// Has the overrides fetched, if they may be stale.
@@ -90,24 +90,24 @@ impl BackgroundTasks {
     }
 
     async fn catch_up(&self) -> Micros {
-        let started = self.store.inner.steady_time();
+        let started = self.store.steady_time();
         // The first poll to end may have been sent long ago, before the process was frozen.
         for _ in 0..2 {
             let refreshed = self.signals.refreshed.notified();
             self.wake();
-            if !self.is_ready() && self.store.inner.runtime().is_some() {
+            if !self.is_ready() && self.store.runtime().is_some() {
                 refreshed.await;
             }
         }
         let last_poll = Micros(self.signals.last_poll.load(Ordering::Relaxed));
-        self.store.inner.steady_time().since(started).min(last_poll)
+        self.store.steady_time().since(started).min(last_poll)
     }
 }
 
 /// Ends with the store's runtime.
 async fn follow(store: Arc<ResilientStore>, overrides: Arc<Overrides>, signals: Arc<Signals>) {
-    let now = || store.inner.steady_time();
-    store.inner.connect().await;
+    let now = || store.steady_time();
+    store.connect().await;
     let mut last_used = now();
     loop {
         let asked = now();

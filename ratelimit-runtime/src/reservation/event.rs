@@ -5,26 +5,14 @@ use std::fmt;
 use std::time::Duration;
 
 use axum::http::request::Parts;
-use smallvec::SmallVec;
 
 use super::LimitStatus;
 use crate::algorithm::Verdict;
-use crate::digest::Digest;
 use crate::identity::{Label, StoredClient};
 use crate::limit::Limit;
 use crate::observe::Outcome;
 
 pub(crate) type Hook = Box<dyn Fn(&Event) + Send + Sync>;
-
-/// By the id of each claim's counter. Empty unless the app wants labels.
-pub(crate) type Labels = SmallVec<[(Digest, Label); 1]>;
-
-/// What is known of a stage besides its claims.
-#[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
-    pub(crate) request: Option<&'a Parts>,
-    pub(crate) labels: &'a [(Digest, Label)],
-}
 
 /// One limit's decision on one request or direct call. See
 /// [`Builder::on_decision`](crate::Builder::on_decision).

@@ -1,313 +1,177 @@
-//! The owner of all that one request or direct call has been charged.
-//!
-//! ```text
-//! open ──admit──▶ admitted ──finish──▶ finished ──drop──▶ closed
-//!  ↺ charge        ↺ settle             ↺ settle
-//! ```
-//!
-//! `finish` and the drop can come in any earlier state too. docs/architecture.md explains each step.
+//! All that one request or direct call has been charged, from its first stage to its end.
 
-use std::future::{Ready, ready};
-use std::sync::Arc;
-
-use futures_util::future::{BoxFuture, Either};
-use parking_lot::Mutex;
-use smallvec::SmallVec;
-
-use super::charged::{Charged, Sent};
 use super::status::LimitStatuses;
-use super::{Awaits, Claim, Claims, Context, Denial, Engine};
-use crate::algorithm::{Action, Op, Ops, Reading};
+use super::{Awaits, CounterCharge, Engine, Level};
+use crate::algorithm::{Action, Reading};
 use crate::quantity::{Micros, Units};
-use crate::store::{Amendment, Origin};
+use crate::store::Amendment;
 
-/// Dropping it keeps whatever is undecided, and frees its slots.
+/// A plain value. Its owner must [`close`](Self::close) it if any charge needs ending.
 #[derive(Default)]
 pub(crate) struct Reservation {
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    charges: SmallVec<[Charged; 1]>,
-    /// Something has a way to settle the estimates.
-    may_settle: bool,
+    /// One for each counter.
+    pub(super) charges: Vec<CounterCharge>,
     /// For the store, over all stages and amendments. They share one bound.
-    waited: Micros,
-    /// Only if dropping has work to do, since all cores would contend for its reference count.
-    engine: Option<Arc<Engine>>,
+    pub(crate) waited: Micros,
 }
 
-/// How a request ended.
-pub(crate) enum Ending<'a> {
-    /// It was answered or refused. The function tells what becomes of each charge.
-    Answered(&'a dyn Fn(&Claim) -> Fate),
-    /// A fault of ours or of the store kept it from being served.
-    Unavailable,
-}
-
+/// What becomes of a charge when its request is answered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fate {
     Kept,
+    /// Kept, but an estimate can still be settled.
+    KeptForSettlement,
     /// A later call to `finish` will tell.
     Undecided,
     Refunded,
     /// Refunded, along with the client's earlier charges.
     Forgiven,
+    /// Refunded, along with a ban that it led to. A fault of ours kept the request from being served.
+    Undone,
 }
 
-impl Fate {
-    pub(crate) fn kept_if(is_kept: bool) -> Self {
-        if is_kept { Self::Kept } else { Self::Refunded }
-    }
-}
-
-/// Changes that the store has yet to answer, each with the number of its charge.
+/// Changes that the store has yet to answer. A response waits for them, so that the client's next
+/// request meets them on any instance.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct Amendments(Vec<(usize, Amendment)>);
+pub(crate) struct Amendments {
+    /// Each with the number of its charge.
+    unanswered: Vec<(usize, Amendment)>,
+    waited: Micros,
+}
 
-type Charging<'a> = Either<Ready<Result<(), Denial>>, BoxFuture<'a, Result<(), Denial>>>;
-
-pub(crate) enum Finished {
-    Now(LimitStatuses),
-    OnceConfirmed(Amendments),
+/// What the store has said of [`Amendments`].
+pub(crate) struct Confirmed {
+    readings: Vec<(usize, Reading)>,
+    waited: Micros,
 }
 
 impl Reservation {
-    /// Waits until the overrides are current.
-    #[inline]
-    pub(crate) async fn prepare(&self, engine: &Engine) {
-        if let Some(waited) = engine.background.ready().await {
-            self.state.lock().waited += waited;
-        }
+    pub(crate) fn charges(&self) -> &[CounterCharge] {
+        &self.charges
     }
 
-    /// Charges one stage, all or nothing, in one round trip.
-    ///
-    /// An answer from this process comes without a future being built, which saves a twentieth of
-    /// a request to the memory store.
     #[inline]
-    pub(crate) fn charge<'a>(
-        &'a self,
-        engine: &'a Arc<Engine>,
-        claims: &'a mut Claims,
-        context: Context<'a>,
-    ) -> Charging<'a> {
-        Claim::merge_by_counter(claims);
-        self.state.lock().credit_earlier_stages(claims);
-        let claims = &claims[..];
-        if claims.is_empty() {
-            return Either::Left(ready(Ok(())));
-        }
-        let check: Ops = claims.iter().map(Claim::charge).collect();
-        let mut unanswered = match engine.store.answer_at_once(&check) {
-            Ok((ref readings, origin)) => {
-                return Either::Left(ready(
-                    self.conclude(engine, claims, &check, readings, origin, context),
-                ));
-            }
-            Err(unanswered) => unanswered,
-        };
-        Either::Right(Box::pin(async move {
-            unanswered.waited = self.state.lock().waited;
-            let answer = unanswered.check(&check, engine.check_options(claims)).await;
-            self.state.lock().waited = unanswered.waited;
-            match answer {
-                Ok((readings, origin)) => {
-                    self.conclude(engine, claims, &check, &readings, origin, context)
+    pub(crate) fn statuses(&self) -> LimitStatuses {
+        self.charges.iter().filter_map(CounterCharge::status).collect()
+    }
+
+    /// Takes in a later stage that has passed.
+    pub(crate) fn absorb(&mut self, stage: Self, level: Level) {
+        self.waited = stage.waited;
+        self.charges.reserve_exact(stage.charges.len());
+        for mut later in stage.charges {
+            later.level = level;
+            match self.charges.iter_mut().find(|earlier| earlier.op.key == later.op.key) {
+                Some(earlier) => {
+                    later.take_over(earlier);
+                    *earlier = later;
                 }
-                Err(fault) => engine.decide_without_store(claims, fault, context),
+                None => self.charges.push(later),
             }
-        }))
-    }
-
-    pub(crate) fn conclude(
-        &self,
-        engine: &Arc<Engine>,
-        claims: &[Claim],
-        check: &[Op],
-        readings: &[Reading],
-        origin: Origin,
-        context: Context,
-    ) -> Result<(), Denial> {
-        engine.decide(claims, check, readings, origin, context)?;
-        self.state.lock().record(engine, claims, check, readings, origin);
-        Ok(())
+        }
     }
 
     /// Notes that the request has passed its last stage.
-    pub(crate) fn admit(&self, engine: &Engine) {
-        for charged in &mut self.state.lock().charges {
-            charged.claim.awaits.stages = false;
-            charged.keep_if_final(engine);
+    pub(crate) fn admit(&mut self, engine: &Engine) {
+        for charge in &mut self.charges {
+            charge.keep(engine, Awaits { stages: false, ..charge.awaits }, &mut Vec::new());
         }
     }
 
     /// Gives back all that has been charged so far, and tells the client nothing of it.
-    pub(crate) fn waive(&self, engine: &Engine) -> Amendments {
-        self.state.lock().amend_each(|charged| {
-            let sent = charged.refund(engine, Action::Undo);
-            charged.is_waived = true;
-            sent
-        })
-    }
-
-    /// Keeps estimates open after `finish`, until they are settled or this is dropped.
-    pub(crate) fn expect_settlement(&self) {
-        self.state.lock().may_settle = true;
+    pub(crate) fn waive(&mut self, engine: &Engine) -> Amendments {
+        self.amend_each(|charge, sent| charge.waive(engine, sent))
     }
 
     /// Corrects the cost of the charges that are `chosen`, unless that has been done.
     pub(crate) fn settle(
-        &self,
+        &mut self,
         engine: &Engine,
         actual: Units,
-        chosen: impl Fn(&Claim) -> bool,
+        chosen: impl Fn(&CounterCharge) -> bool,
     ) -> Amendments {
-        self.state.lock().amend_each(|charged| {
-            if !chosen(&charged.claim) || std::mem::replace(&mut charged.is_settled, true) {
-                return Sent::new();
+        self.amend_each(|charge, sent| {
+            if chosen(charge) {
+                charge.settle(engine, actual, sent);
             }
-            let mut sent = charged.settle(engine, actual);
-            charged.claim.awaits.settlement = false;
-            sent.extend(charged.keep_if_final(engine));
-            sent
         })
     }
 
-    /// Keeps or refunds each charge. Slots that are kept last until this is dropped.
-    pub(crate) fn finish(&self, engine: &Engine, ending: &Ending) -> Finished {
-        let mut state = self.state.lock();
-        let may_settle = state.may_settle;
-        // Most requests end with nothing to tell the store.
-        if let Ending::Answered(fate) = ending
-            && state.engine.is_none()
-            && state.charges.iter().all(|Charged { claim, .. }| {
-                !claim.op.terms.is_estimate && fate(claim) == Fate::Kept
-            })
-        {
-            return Finished::Now(state.statuses());
-        }
-        let amendments = state.amend_each(|charged| {
-            let Ending::Answered(fate) = ending else {
-                return charged.refund(engine, Action::Undo);
-            };
-            match fate(&charged.claim) {
-                Fate::Undecided => Sent::new(),
-                Fate::Refunded => charged.refund(engine, Action::Refund),
-                Fate::Forgiven => charged.forgive(engine),
-                Fate::Kept => {
-                    let settlement = charged.claim.awaits.settlement && may_settle;
-                    charged.claim.awaits = Awaits { settlement, ..Awaits::NOTHING };
-                    charged.keep_if_final(engine)
-                }
-            }
-        });
-        if amendments.0.is_empty() {
-            Finished::Now(state.statuses())
-        } else {
-            Finished::OnceConfirmed(amendments)
-        }
-    }
-
-    /// Waits until the store has applied the changes, or is known to be out, or the request has
-    /// waited long enough. They arrive in any case.
-    pub(crate) async fn confirm(&self, engine: &Engine, amendments: Amendments) {
-        if amendments.0.is_empty() {
-            return;
-        }
-        let applied = async {
-            for (number, amendment) in amendments.0 {
-                if let Some(reading) = amendment.applied().await {
-                    self.state.lock().charges[number].reading = reading;
-                }
-            }
-        };
-        let waited = self.state.lock().waited;
-        let waited = Box::pin(engine.store.wait_for(applied, waited)).await;
-        self.state.lock().waited = waited;
-    }
-
-    pub(crate) fn statuses(&self) -> LimitStatuses {
-        self.state.lock().statuses()
-    }
-
-    /// The statuses, and whether dropping this would end any hold.
-    pub(crate) fn summary(&mut self) -> (LimitStatuses, bool) {
-        let state = self.state.get_mut();
-        (state.statuses(), state.engine.is_some())
-    }
-
-    pub(crate) fn has_slots(&self) -> bool {
-        self.state.lock().charges.iter().any(Charged::has_slots)
-    }
-}
-
-impl State {
-    fn credit_earlier_stages(&self, claims: &mut [Claim]) {
-        for claim in claims {
-            if let Some(earlier) = self.charges.iter().find(|old| old.claim.op.key == claim.op.key)
-            {
-                claim.absorb(&earlier.claim);
-                claim.paid = earlier.paid();
-            }
-        }
-    }
-
-    fn statuses(&self) -> LimitStatuses {
-        self.charges.iter().filter_map(Charged::status).collect()
-    }
-
-    fn record(
+    /// Keeps or refunds each charge. Slots that are kept last until this is closed.
+    #[inline]
+    pub(crate) fn finish(
         &mut self,
-        engine: &Arc<Engine>,
-        claims: &[Claim],
-        check: &[Op],
-        readings: &[Reading],
-        origin: Origin,
-    ) {
-        if claims.len() > 1 {
-            self.charges.reserve_exact(claims.len());
-        }
-        for ((claim, op), reading) in claims.iter().zip(check).zip(readings) {
-            let earlier = self.charges.iter().position(|old| old.claim.op.key == op.key);
-            let number = earlier.unwrap_or_else(|| {
-                self.charges.push(Charged::new(claim));
-                self.charges.len() - 1
-            });
-            let charged = &mut self.charges[number];
-            if earlier.is_some() {
-                charged.claim = *claim;
+        engine: &Engine,
+        fate: impl Fn(&CounterCharge) -> Fate,
+    ) -> Amendments {
+        self.amend_each(|charge, sent| match fate(charge) {
+            Fate::Kept => charge.keep(engine, Awaits::NOTHING, sent),
+            Fate::KeptForSettlement => {
+                let settlement = charge.awaits.settlement;
+                charge.keep(engine, Awaits { settlement, ..Awaits::NOTHING }, sent);
             }
-            charged.record(engine, op, reading, origin);
-            if charged.needs_ending() && self.engine.is_none() {
-                self.engine = Some(Arc::clone(engine));
-            }
+            Fate::Undecided => {}
+            Fate::Refunded => charge.refund(engine, Action::Refund, sent),
+            Fate::Forgiven => charge.forgive(engine, sent),
+            Fate::Undone => charge.refund(engine, Action::Undo, sent),
+        })
+    }
+
+    /// Keeps whatever is undecided, and frees the slots.
+    #[inline]
+    pub(crate) fn close(&mut self, engine: &Engine) {
+        for charge in &mut self.charges {
+            charge.keep(engine, Awaits::NOTHING, &mut Vec::new());
+            charge.release_slots(engine);
         }
     }
 
-    fn amend_each(&mut self, mut amend: impl FnMut(&mut Charged) -> Sent) -> Amendments {
+    pub(crate) fn update(&mut self, confirmed: Confirmed) {
+        self.waited = confirmed.waited;
+        for (number, reading) in confirmed.readings {
+            self.charges[number].reading = reading;
+        }
+    }
+
+    #[inline]
+    fn amend_each(
+        &mut self,
+        mut amend: impl FnMut(&mut CounterCharge, &mut Vec<Amendment>),
+    ) -> Amendments {
         let mut unanswered = Vec::new();
-        for (number, charged) in self.charges.iter_mut().enumerate() {
-            for amendment in amend(charged) {
+        for (number, charge) in self.charges.iter_mut().enumerate() {
+            let mut sent = Vec::new();
+            amend(charge, &mut sent);
+            for amendment in sent {
                 match amendment.now() {
-                    Ok(reading) => charged.reading = reading.unwrap_or(charged.reading),
+                    Ok(reading) => charge.reading = reading.unwrap_or(charge.reading),
                     Err(amendment) => unanswered.push((number, amendment)),
                 }
             }
         }
-        Amendments(unanswered)
+        Amendments { unanswered, waited: self.waited }
     }
 }
 
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        let State { charges, engine: Some(engine), .. } = self.state.get_mut() else { return };
-        for charged in charges {
-            charged.claim.awaits = Awaits::NOTHING;
-            charged.keep_if_final(engine);
-            charged.release_slots(engine);
+impl Amendments {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.unanswered.is_empty()
+    }
+
+    /// Waits until the store has applied them, or is known to be out, or the request has waited long
+    /// enough. They arrive in any case.
+    pub(crate) async fn confirm(self, engine: &Engine) -> Confirmed {
+        let mut readings = Vec::new();
+        if self.is_empty() {
+            return Confirmed { readings, waited: self.waited };
         }
+        let applied = async {
+            for (number, amendment) in self.unanswered {
+                readings.extend(amendment.applied().await.map(|reading| (number, reading)));
+            }
+        };
+        let waited = Box::pin(engine.store.wait_for(applied, self.waited)).await;
+        Confirmed { readings, waited }
     }
 }

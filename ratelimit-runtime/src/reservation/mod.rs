@@ -1,7 +1,10 @@
-//! Charges limits. The attribute, the layer and the direct call all come through a `reservation`.
+//! Charges limits, for the attribute, the layer and the direct call alike.
+//!
+//! Each `claim` gets its terms and becomes a `counter_charge`. Those of one `stage` are charged together,
+//! and `lifecycle` has what can happen to them afterwards.
 
-mod charged;
 mod claim;
+mod counter_charge;
 mod engine;
 mod event;
 mod lifecycle;
@@ -9,10 +12,12 @@ mod slots;
 mod stage;
 mod status;
 
-pub(crate) use self::claim::{Ask, Awaits, Call, Claim, Claims, Level, Want};
-pub(crate) use self::engine::{Engine, EngineSettings};
+pub(crate) use self::claim::{Awaits, Claim, Claims, Resolved};
+pub(crate) use self::counter_charge::{CounterCharge, Level};
+pub(crate) use self::engine::Engine;
 pub use self::event::Event;
-pub(crate) use self::event::{Context, Hook, Labels};
-pub(crate) use self::lifecycle::{Amendments, Ending, Fate, Finished, Reservation};
-pub(crate) use self::stage::Denial;
+pub(crate) use self::event::Hook;
+pub(crate) use self::lifecycle::{Amendments, Fate, Reservation};
+pub(crate) use self::slots::Slots;
+pub(crate) use self::stage::{Decided, Denial};
 pub(crate) use self::status::LimitStatus;

@@ -15,7 +15,7 @@ const SHARDS: u8 = 16;
 const RENEWALS_PER_LEASE: u32 = 3;
 
 /// All slots that this instance holds.
-pub(super) struct Slots {
+pub(crate) struct Slots {
     store: Arc<ResilientStore>,
     /// How long a slot outlasts its last renewal.
     pub(super) lease: Micros,
@@ -42,7 +42,7 @@ struct Slot {
 }
 
 impl Slots {
-    pub(super) fn new(store: &Arc<ResilientStore>, lease: Micros) -> Arc<Self> {
+    pub(crate) fn new(store: &Arc<ResilientStore>, lease: Micros) -> Arc<Self> {
         let store = Arc::clone(store);
         Arc::new(Self { store, lease, shards: <_>::default(), is_renewing: false.into() })
     }
@@ -81,7 +81,7 @@ impl Slots {
 
     fn renew(&self, shard: usize) {
         let mut shard = self.shards[shard].lock();
-        let is_out = !shard.slots.is_empty() && self.store.inner.health().is_outage();
+        let is_out = !shard.slots.is_empty() && self.store.health().is_outage();
         for slot in shard.slots.values_mut() {
             slot.renew(&self.store, is_out);
         }

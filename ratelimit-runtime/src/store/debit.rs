@@ -42,6 +42,21 @@ impl Amendment {
         Self::new(store, &op, store.amend(&[op], origin))
     }
 
+    /// Forgets the client's final charges from before the one with this receipt.
+    pub(crate) fn forgiveness(
+        store: &ResilientStore,
+        charge: Op,
+        receipt: Receipt,
+        origin: Origin,
+    ) -> Self {
+        let op = charge.holding(false).doing(Action::Forgive(receipt));
+        // Only a sliding log can tell later charges apart. Elsewhere, arriving late would forgive
+        // those too, and it is safer not to arrive.
+        let is_dated = op.terms.algorithm == Algorithm::Sliding && !op.terms.has_end();
+        let delivery = if is_dated { Delivery::Owed } else { Delivery::Timely };
+        Self::new(store, &op, store.send(&[op], origin, delivery))
+    }
+
     /// The counter as the change left it. `Err` gives the amendment back, if that is yet to come.
     pub(crate) fn now(self) -> Result<Option<Reading>, Self> {
         match self.reply.peek() {
@@ -60,19 +75,6 @@ impl Amendment {
         let mut reading = answer.ok()?.pop()?;
         self.unspent.leave_out_of(&mut reading);
         Some(reading)
-    }
-}
-
-pub(crate) struct Forgiveness(Op, Origin);
-
-impl Forgiveness {
-    pub(crate) fn send(self, store: &ResilientStore) -> Amendment {
-        let Self(op, origin) = self;
-        // Only a sliding log can tell later charges apart. Elsewhere, arriving late would forgive
-        // those too, and it is safer not to arrive.
-        let is_dated = op.terms.algorithm == Algorithm::Sliding && !op.terms.has_end();
-        let delivery = if is_dated { Delivery::Owed } else { Delivery::Timely };
-        Amendment::new(store, &op, store.send(&[op], origin, delivery))
     }
 }
 
@@ -130,17 +132,15 @@ impl Debit {
         Some(Amendment::send(store, refund(receipt), self.origin))
     }
 
-    /// The op that forgets the client's final charges from before this one.
-    pub(crate) fn forgiveness(&self, charge: Op) -> Option<Forgiveness> {
-        let Proof::Receipt(receipt) = self.proof else { return None };
-        Some(Forgiveness(charge.holding(false).doing(Action::Forgive(receipt)), self.origin))
+    /// `None` for a forced charge.
+    pub(crate) fn receipt(&self) -> Option<Receipt> {
+        if let Proof::Receipt(receipt) = self.proof { Some(receipt) } else { None }
     }
 
     /// Makes what is left final.
     pub(crate) fn keep(&mut self, store: &ResilientStore, charge: Op) -> Option<Amendment> {
         let was_held = std::mem::take(&mut self.is_held);
-        let Proof::Receipt(receipt) = self.proof else { return None };
-        let keep = charge.costing(self.units).holding(true).doing(Action::Keep(receipt));
+        let keep = charge.costing(self.units).holding(true).doing(Action::Keep(self.receipt()?));
         (was_held && self.units > Units::ZERO).then(|| Amendment::send(store, keep, self.origin))
     }
 

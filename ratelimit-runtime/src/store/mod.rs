@@ -31,6 +31,6 @@ pub(crate) use self::job::{Delivery, Job, Permit, Reply};
 pub(crate) use self::memory::{Capacity, MemoryStore};
 pub(crate) use self::origin::Origin;
 pub(crate) use self::resilient::ResilientStore;
-pub(crate) use self::shared::{CheckOptions, LocalCapacity};
+pub(crate) use self::shared::{CheckOptions, LocalCapacity, Unanswered};
 pub use self::switch::FaultSwitch;
 pub(crate) use self::switch::SwitchedStore;

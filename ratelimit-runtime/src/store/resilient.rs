@@ -3,20 +3,23 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::select;
+use futures_util::future::{BoxFuture, select};
 use tokio::runtime::Handle;
 
+use super::document::Snapshot;
 use super::interface::Store;
 use super::job::{Delivery, Reply};
 use super::prefetch::Unspent;
-use super::shared::{SharedStore, Unanswered, answer_at_once, sleep};
+use super::shared::{SharedCheck, SharedStore, answer_at_once, sleep};
 use super::wakeups::Wakeups;
-use super::{Capacity, Fault, LocalCapacity, MemoryStore, Origin};
+use super::{
+    Capacity, CheckOptions, Exchange, Fault, Health, LocalCapacity, MemoryStore, Origin, Unanswered,
+};
 use crate::algorithm::{Op, Readings};
 use crate::quantity::{Micros, Moment, Units};
 
 pub(crate) struct ResilientStore {
-    pub(crate) inner: Arc<dyn Store>,
+    inner: Arc<dyn Store>,
     pub(crate) wakeups: Wakeups,
     location: Location,
 }
@@ -39,22 +42,30 @@ impl ResilientStore {
         Self { inner, wakeups: Wakeups::new(), location: Location::Shared(Box::new(shared)) }
     }
 
-    /// Charges all or nothing, if this process can decide that. If not, [`Unanswered::check`] must
+    /// Charges all or nothing, if this process can decide that. If not, [`check`](Self::check) must
     /// follow at once.
     #[inline]
-    pub(crate) fn answer_at_once(
-        &self,
-        check: &[Op],
-    ) -> Result<(Readings, Origin), Unanswered<'_>> {
+    pub(crate) fn answer_at_once(&self, check: &[Op]) -> Result<(Readings, Origin), Unanswered> {
         match &self.location {
             Location::Memory(memory) => Ok((memory.run(check), Origin::Memory)),
             Location::Shared(shared) => answer_at_once(shared, check),
         }
     }
 
-    /// Applies ops that change nothing. They are on their way when this returns.
-    pub(crate) fn peek(&self, peeks: &[Op]) -> Reply {
-        self.send_exact(peeks)
+    /// Charges all or nothing in the shared store, and adds the time that takes to `waited`.
+    pub(crate) async fn check(
+        &self,
+        check: &[Op],
+        unanswered: Unanswered,
+        options: CheckOptions,
+        waited: &mut Micros,
+    ) -> Result<(Readings, Origin), Fault> {
+        match &self.location {
+            Location::Memory(memory) => Ok((memory.run(check), Origin::Memory)),
+            Location::Shared(shared) => {
+                SharedCheck::new(shared, unanswered, waited).run(check, options).await
+            }
+        }
     }
 
     /// Sets or removes a waiter's mark, in the store that `origin` names. It is not worth a second try.
@@ -156,10 +167,46 @@ impl ResilientStore {
         }
     }
 
-    fn send_exact(&self, ops: &[Op]) -> Reply {
+    /// Applies ops that read or replace whole counters. They are on their way when this returns.
+    pub(crate) fn send_exact(&self, ops: &[Op]) -> Reply {
         match &self.location {
             Location::Memory(memory) => memory.submit(ops, Delivery::Timely),
             Location::Shared(shared) => shared.send_exact(ops),
         }
+    }
+}
+
+/// Ops must go through the methods above, so only the rest of [`Store`] is offered.
+impl ResilientStore {
+    pub(crate) fn exchange(&self, exchange: Exchange) -> BoxFuture<'_, Result<Snapshot, Fault>> {
+        self.inner.exchange(exchange)
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.inner.health()
+    }
+
+    pub(crate) fn steady_time(&self) -> Moment {
+        self.inner.steady_time()
+    }
+
+    pub(crate) fn runtime(&self) -> Option<&Handle> {
+        self.inner.runtime()
+    }
+
+    pub(crate) fn connect(&self) -> BoxFuture<'_, ()> {
+        self.inner.connect()
+    }
+
+    pub(crate) fn deliveries(&self) -> Option<BoxFuture<'static, ()>> {
+        self.inner.deliveries()
+    }
+
+    pub(crate) fn flush(&self) -> BoxFuture<'_, ()> {
+        self.inner.flush()
+    }
+
+    pub(crate) fn close(&self) {
+        self.inner.close();
     }
 }

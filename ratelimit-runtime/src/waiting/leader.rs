@@ -11,11 +11,11 @@ use super::Waiters;
 use super::queues::Place;
 use super::waiter::GRACE;
 use crate::algorithm::{
-    Algorithm, Ban, CounterKey, Op, Ops, Reading, Readings, Ticket, TurnStep, Verdict, is_refused,
+    Algorithm, CounterKey, Op, Ops, Reading, Readings, Ticket, TurnStep, Verdict, is_refused,
 };
 use crate::quantity::{Micros, Units};
 use crate::reservation::{
-    Call, Claim, Claims, Denial, Ending, Engine, Fate, LimitStatus, Reservation,
+    Claim, Claims, CounterCharge, Denial, Engine, Fate, LimitStatus, Reservation,
 };
 use crate::store::{CheckOptions, Fault, Origin};
 
@@ -41,7 +41,7 @@ impl Grant {
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        drop(self.reservation.finish(&self.engine, &Ending::Answered(&|_| Fate::Refunded)));
+        drop(self.reservation.finish(&self.engine, |_| Fate::Refunded));
     }
 }
 
@@ -49,7 +49,7 @@ pub(super) struct Leader<'a> {
     engine: &'a Arc<Engine>,
     waiters: &'a Waiters,
     place: &'a Place<'a, Grant>,
-    call: &'a Call,
+    call: &'a Claims,
     arrival: Instant,
     deadline: Instant,
     leading_since: Instant,
@@ -64,24 +64,12 @@ enum Step<'a> {
     Sleep(Instant, Notified<'a>),
 }
 
-impl Engine {
-    /// Waiting starts no ban.
-    pub(super) fn claims_of_a_waiter(&self, call: &Call) -> Claims {
-        let mut claims = self.claims(&call.wants);
-        Claim::merge_by_counter(&mut claims);
-        for claim in &mut claims {
-            claim.op.terms.ban = Ban::NONE;
-        }
-        claims
-    }
-}
-
 impl<'a> Leader<'a> {
     pub(super) fn new(
         engine: &'a Arc<Engine>,
         waiters: &'a Waiters,
         place: &'a Place<'a, Grant>,
-        call: &'a Call,
+        call: &'a Claims,
         arrival: Instant,
         deadline: Instant,
     ) -> Self {
@@ -120,15 +108,15 @@ impl<'a> Leader<'a> {
     /// Makes one check, for the leader and for as many like followers as are known to fit.
     async fn ask(&mut self) -> Step<'a> {
         let Self { engine, call, .. } = *self;
-        engine.background.ready().await;
+        engine.poller.ready().await;
         // From here on, no signal is missed.
-        let counters = call.wants.iter().map(|want| engine.counter_key(&want.ask));
+        let counters = call.iter().map(Claim::counter);
         let signals: SmallVec<[_; 1]> =
             counters.map(|key| (key, engine.store.wakeups.next(&key))).collect();
         let numbers_then = self.waiters.queues.numbers_so_far();
-        let claims = engine.claims_of_a_waiter(call);
-        if claims.is_empty() {
-            return Step::Done(Box::new(Ok(Reservation::default())));
+        let mut stage = Reservation::of(engine, call);
+        if stage.charges().is_empty() {
+            return Step::Done(Box::new(Ok(stage)));
         }
         let followers: Vec<u64> = self
             .place
@@ -139,19 +127,18 @@ impl<'a> Leader<'a> {
             })
             .unwrap_or_default();
 
-        let (denial, counter, longest_sleep) = match self.check(&claims, followers.len() + 1).await
-        {
+        let (denial, counter, longest_sleep) = match self.check(&stage, followers.len() + 1).await {
             Ok(answer) if !answer.is_refused => {
-                return Step::Done(Box::new(self.admit(&claims, &answer, &followers)));
+                return Step::Done(Box::new(self.admit(&stage, &answer, &followers)));
             }
             // The leader may fit all the same.
             Ok(_) if !followers.is_empty() => return Step::AskAgain,
-            Ok(answer) => self.take_refusal(&claims, answer),
-            Err(fault) if engine.passes_without_store(&claims, fault) => {
-                let passed = engine.decide_without_store(&claims, fault, call.context());
-                return Step::Done(Box::new(passed.map(|()| Reservation::default())));
+            Ok(answer) => self.take_refusal(&stage, answer),
+            Err(fault) if stage.passes_without_store(engine, fault) => {
+                let passed = stage.decide_without_store(engine, fault, None);
+                return Step::Done(Box::new(passed.map(|()| stage)));
             }
-            Err(_) => (Denial::Unavailable, claims[0].op.key, LONGEST_SLEEP),
+            Err(_) => (Denial::Unavailable, stage.charges()[0].op.key, LONGEST_SLEEP),
         };
         let Some(soonest) = self.soonest(&denial) else { return Step::Done(Box::new(Err(denial))) };
         let has_impatient_newcomer = self.place.with_queue(|queue| {
@@ -167,47 +154,46 @@ impl<'a> Leader<'a> {
     }
 
     /// Charges so many calls, unless it is an older waiter's turn.
-    async fn check(&self, claims: &[Claim], calls: usize) -> Result<Answer, Fault> {
-        let enforced = claims.iter().filter(|claim| !claim.op.terms.shadow);
-        let turns = enforced.map(|claim| self.turn(claim.op.key, TurnStep::Ask));
-        let charges =
-            claims.iter().map(Claim::charge).map(|op| op.costing(times(op.terms.cost, calls)));
-        let check: Ops = turns.chain(charges).collect();
+    async fn check(&self, stage: &Reservation, calls: usize) -> Result<TurnAnswer, Fault> {
+        let ops = stage.charges().iter().map(|charge| charge.op);
+        let turns =
+            ops.clone().filter(|op| !op.terms.shadow).map(|op| self.turn(op.key, TurnStep::Ask));
+        let check: Ops =
+            turns.chain(ops.map(|op| op.costing(times(op.terms.cost, calls)))).collect();
         let patience = self.deadline.saturating_duration_since(Instant::now()).into();
-        let options = CheckOptions { patience, ..self.engine.check_options(claims) };
-        let (mut turns, origin) = match self.engine.store.answer_at_once(&check) {
+        let options = CheckOptions { patience, ..stage.check_options(self.engine) };
+        let store = &self.engine.store;
+        let (mut turns, origin) = match store.answer_at_once(&check) {
             Ok(answer) => answer,
-            Err(mut unanswered) => unanswered.check(&check, options).await?,
+            Err(unanswered) => {
+                store.check(&check, unanswered, options, &mut Micros::default()).await?
+            }
         };
         let is_refused = is_refused(&check, &turns);
-        let readings = turns.drain(check.len() - claims.len()..).collect();
-        Ok(Answer { turns, readings, origin, is_refused })
+        let readings = turns.drain(check.len() - stage.charges().len()..).collect();
+        Ok(TurnAnswer { turns, readings, origin, is_refused })
     }
 
     fn admit(
         &self,
-        claims: &[Claim],
-        answer: &Answer,
+        stage: &Reservation,
+        answer: &TurnAnswer,
         followers: &[u64],
     ) -> Result<Reservation, Denial> {
-        let Self { engine, call, place, .. } = *self;
-        let share: Ops = claims.iter().map(Claim::charge).collect();
-        let room = |(claim, reading): (&Claim, &Reading)| {
-            LimitStatus::new(claim.limit, &claim.op.terms, reading).requests_left()
-        };
-        let room = claims.iter().zip(&answer.readings).map(room).min();
+        let Self { engine, place, .. } = *self;
+        let answered = || stage.charges().iter().zip(&answer.readings);
+        let room =
+            answered().map(|(charge, reading)| charge.status_at(reading).requests_left()).min();
         place.with_queue(|queue| queue.room = room.unwrap_or(0));
         // Each sees the counters as if those behind it had not been charged yet.
         let reserve = |behind: usize| {
-            let seen = |(op, reading): (&Op, &Reading)| Reading {
-                used: reading.used - times(op.terms.cost, behind),
+            let seen = |(charge, reading): (&CounterCharge, &Reading)| Reading {
+                used: reading.used - times(charge.op.terms.cost, behind),
                 ..*reading
             };
-            let readings: Readings = share.iter().zip(&answer.readings).map(seen).collect();
-            let reservation = Reservation::default();
-            reservation
-                .conclude(engine, claims, &share, &readings, answer.origin, call.context())
-                .map(|()| reservation)
+            let readings: Readings = answered().map(seen).collect();
+            let mut reservation = stage.repeated();
+            reservation.decide(engine, &readings, answer.origin, None).map(|()| reservation)
         };
         for (&number, behind) in followers.iter().zip((0..followers.len()).rev()) {
             let grant = Grant { engine: Arc::clone(engine), reservation: reserve(behind)? };
@@ -220,23 +206,24 @@ impl<'a> Leader<'a> {
     /// It also tells how long to sleep at most.
     fn take_refusal(
         &mut self,
-        claims: &[Claim],
-        mut answer: Answer,
+        stage: &Reservation,
+        mut answer: TurnAnswer,
     ) -> (Denial, CounterKey, Duration) {
+        let charges = stage.charges();
         let enforced =
-            claims.iter().zip(&mut answer.readings).filter(|(claim, _)| !claim.op.terms.shadow);
-        let mut longest = (Verdict::Fits, claims[0].op.key, Reading::default(), Micros::ZERO);
-        for ((claim, reading), turn) in enforced.zip(&answer.turns) {
+            charges.iter().zip(&mut answer.readings).filter(|(charge, _)| !charge.op.terms.shadow);
+        let mut longest = (Verdict::Fits, charges[0].op.key, Reading::default(), Micros::ZERO);
+        for ((charge, reading), turn) in enforced.zip(&answer.turns) {
             if turn.verdict != Verdict::Fits {
                 reading.verdict = reading.verdict.max(Verdict::Wait(self.poll_interval().into()));
             }
-            let verdict = LimitStatus::new(claim.limit, &claim.op.terms, reading).verdict;
+            let verdict = charge.status_at(reading).verdict;
             if verdict > longest.0 {
-                longest = (verdict, claim.op.key, *turn, reading.reset);
+                longest = (verdict, charge.op.key, *turn, reading.reset);
             }
         }
         let (_, counter, turn, next_unit) = longest;
-        let denial = Denial::of(claims, &answer.readings);
+        let denial = stage.denial(&answer.readings);
         if self.marked != Some((counter, answer.origin)) {
             self.unmark();
         }
@@ -290,7 +277,7 @@ impl Drop for Leader<'_> {
     }
 }
 
-struct Answer {
+struct TurnAnswer {
     /// One for each claim that is enforced.
     turns: Readings,
     /// One for each claim.

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::algorithm::CounterKey;
 use crate::digest::Digest;
-use crate::reservation::{Call, Denial, Want};
+use crate::reservation::{Claim, Claims, Denial};
 
 const SHARDS: u8 = 16;
 /// What a waiter takes, with its future. `tests/memory_cap.rs` holds these to the truth.
@@ -56,7 +56,7 @@ pub(super) struct WaitQueue<G> {
 }
 
 struct Follower<G> {
-    call: Arc<Call>,
+    call: Arc<Claims>,
     deadline: Instant,
     wakeup: oneshot::Sender<Wakeup<G>>,
     /// What it is to get when its turn comes.
@@ -93,12 +93,12 @@ impl<G> Queues<G> {
     pub(super) fn join(
         &self,
         id: Digest,
-        call: &mut Arc<Call>,
+        call: &mut Arc<Claims>,
         deadline: Instant,
     ) -> Option<Place<'_, G>> {
         let mut shard = self.shard(id).lock();
         let entry = shard.entry(id);
-        let call_bytes = size_of::<Call>() + (call.wants.len() - 1) * 2 * size_of::<Want>();
+        let call_bytes = size_of::<Claims>() + (call.len() - 1) * 2 * size_of::<Claim>();
         let bytes = WAITER_BYTES
             + match &entry {
                 Entry::Vacant(_) => QUEUE_BYTES + call_bytes,
@@ -165,7 +165,7 @@ impl<G> Place<'_, G> {
 
 impl<G> WaitQueue<G> {
     /// The numbers of the first followers, as far as they make the same call.
-    pub(super) fn alike(&self, call: &Call) -> impl Iterator<Item = u64> {
+    pub(super) fn alike(&self, call: &Claims) -> impl Iterator<Item = u64> {
         let alike = self.followers.iter().take_while(move |(_, follower)| *follower.call == *call);
         alike.map(|(&number, _)| number)
     }

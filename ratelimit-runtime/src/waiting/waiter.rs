@@ -13,7 +13,7 @@ use super::leader::{Grant, Leader};
 use super::queues::{Queues, Wakeup};
 use crate::digest::Digest;
 use crate::quantity::Micros;
-use crate::reservation::{Call, Denial, Engine, Reservation};
+use crate::reservation::{Claim, Claims, Denial, Engine, Reservation};
 
 /// How long past its deadline a waiter stays in a queue that the limit is not holding up.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
@@ -38,25 +38,24 @@ impl Waiters {
 }
 
 impl Engine {
-    /// Charges `call` once it fits and all earlier waiters for the same counters have had their turn.
+    /// Charges `claims` once it fits and all earlier waiters for the same counters have had their turn.
     pub(crate) async fn wait_for(
         self: &Arc<Self>,
         waiters: &Waiters,
-        call: &mut Arc<Call>,
+        claims: &mut Arc<Claims>,
         patience: Micros,
     ) -> Result<Reservation, Denial> {
-        if !self.may_have_to_wait(call) {
+        if !self.may_have_to_wait(claims) {
             return Box::pin(async {
-                let reservation = Reservation::default();
-                let mut claims = self.claims_of_a_waiter(call);
-                reservation.charge(self, &mut claims, call.context()).await.map(|()| reservation)
+                let mut stage = Reservation::of(self, claims);
+                stage.charge(self, None).await.map(|()| stage)
             })
             .await;
         }
         let arrival = Instant::now();
         let deadline = arrival + patience.into();
-        let Some(mut place) = waiters.queues.join(self.queue_id(call), call, deadline) else {
-            return Err(self.refuse_waiter(call, Denial::Unavailable));
+        let Some(mut place) = waiters.queues.join(queue_id(claims), claims, deadline) else {
+            return Err(self.refuse_waiter(claims, Denial::Unavailable));
         };
         if let Some(wakeup) = place.wakeup.take() {
             // Only an answer that the store gives from now on may refuse this call.
@@ -69,29 +68,30 @@ impl Engine {
                 Ok(Ok(Wakeup::Lead)) => {}
                 Ok(Ok(Wakeup::Granted(grant))) => return Ok(grant.accept()),
                 Ok(Ok(Wakeup::Dismissed(denial))) => {
-                    return Err(self.refuse_waiter(call, (*denial).clone()));
+                    return Err(self.refuse_waiter(claims, (*denial).clone()));
                 }
-                _ => return Err(self.refuse_waiter(call, Denial::Unavailable)),
+                _ => return Err(self.refuse_waiter(claims, Denial::Unavailable)),
             }
         }
         let answer =
-            Box::pin(Leader::new(self, waiters, &place, call, arrival, deadline).lead()).await;
-        answer.map_err(|denial| self.refuse_waiter(call, denial))
+            Box::pin(Leader::new(self, waiters, &place, claims, arrival, deadline).lead()).await;
+        answer.map_err(|denial| self.refuse_waiter(claims, denial))
     }
 
-    fn may_have_to_wait(&self, call: &Call) -> bool {
-        let claims = self.claims(&call.wants);
-        let never_fits = claims.iter().any(|claim| claim.op.terms.cost > claim.op.terms.capacity);
-        !(claims.is_empty() || never_fits) || !self.background.is_ready()
+    fn may_have_to_wait(&self, claims: &[Claim]) -> bool {
+        let stage = Reservation::of(self, claims);
+        let never_fits =
+            stage.charges().iter().any(|charge| charge.op.terms.cost > charge.op.terms.capacity);
+        !(stage.charges().is_empty() || never_fits) || !self.poller.is_ready()
     }
 
-    fn queue_id(&self, call: &Call) -> Digest {
-        let counters = call.wants.iter().map(|want| self.counter(&want.ask));
-        counters.reduce(|id, next| id.then("and", &next.bytes())).unwrap_or_default()
-    }
-
-    fn refuse_waiter(&self, call: &Call, denial: Denial) -> Denial {
-        self.report_denial(&self.claims_of_a_waiter(call), &denial, call.context());
+    fn refuse_waiter(&self, claims: &[Claim], denial: Denial) -> Denial {
+        Reservation::of(self, claims).report_denial(self, &denial);
         denial
     }
+}
+
+fn queue_id(claims: &[Claim]) -> Digest {
+    let counters = claims.iter().map(|claim| claim.counter().id);
+    counters.reduce(|id, next| id.then("and", &next.bytes())).unwrap_or_default()
 }

@@ -30,22 +30,28 @@ pub(crate) struct CheckOptions {
     pub(crate) patience: Micros,
 }
 
-/// A check that this instance cannot answer alone.
-pub(crate) struct Unanswered<'a> {
-    store: &'a SharedStore,
+/// What this instance has done about a check that it cannot answer alone.
+pub(crate) struct Unanswered {
     asked: Asked,
     /// As `SharedStore::spend` gave them.
     spent: Readings,
+}
+
+/// The rest of such a check.
+pub(crate) struct SharedCheck<'a> {
+    store: &'a SharedStore,
+    asked: Asked,
+    spent: Readings,
     /// For the store, over all of the request's round trips so far. They share one bound.
-    pub(crate) waited: Micros,
+    waited: &'a mut Micros,
 }
 
 /// Repeats a refusal, or takes the whole check from prefetches.
 #[inline]
-pub(crate) fn answer_at_once<'a>(
-    store: &'a SharedStore,
+pub(crate) fn answer_at_once(
+    store: &SharedStore,
     check: &[Op],
-) -> Result<(Readings, Origin), Unanswered<'a>> {
+) -> Result<(Readings, Origin), Unanswered> {
     let asked = store.refusals.ask(check, store.inner.steady_time());
     if let Some(readings) = store.refusals.recall(check, asked) {
         return Ok((readings, Origin::Remembered));
@@ -56,12 +62,20 @@ pub(crate) fn answer_at_once<'a>(
     if !spent.is_empty() && check.iter().zip(&spent).all(is_paid) {
         return Ok((spent, Origin::Prefetched));
     }
-    Err(Unanswered { store, asked, spent, waited: Micros::ZERO })
+    Err(Unanswered { asked, spent })
 }
 
-impl Unanswered<'_> {
+impl<'a> SharedCheck<'a> {
+    pub(crate) fn new(
+        store: &'a SharedStore,
+        Unanswered { asked, spent }: Unanswered,
+        waited: &'a mut Micros,
+    ) -> Self {
+        Self { store, asked, spent, waited }
+    }
+
     /// Charges all or nothing in the shared store. If this fails or is dropped, nothing stays charged.
-    pub(crate) async fn check(
+    pub(crate) async fn run(
         &mut self,
         check: &[Op],
         options: CheckOptions,
@@ -120,20 +134,20 @@ impl Unanswered<'_> {
     async fn charge(&mut self, ops: &[Op]) -> Result<Readings, Fault> {
         let store = &*self.store.inner;
         let unspent: SmallVec<[Unspent; 1]> = ops.iter().map(|op| self.store.unspent(op)).collect();
-        let waited_before = self.waited;
+        let waited_before = *self.waited;
         let mut unread = Unread { store, ops, reply: None };
-        let reply = unread.reply.insert(store.submit(ops, Delivery::Continued(self.waited)));
+        let reply = unread.reply.insert(store.submit(ops, Delivery::Continued(*self.waited)));
         let answer = (&mut *reply).await;
-        self.waited = match answer {
+        *self.waited = match answer {
             Ok(_) => reply.waited(),
-            Err(_) => self.waited + store.steady_time().since(self.asked.at),
+            Err(_) => *self.waited + store.steady_time().since(self.asked.at),
         };
         unread.reply = None;
         let mut readings = answer?;
         if let Some(prefetcher) = &self.store.prefetcher {
             for ((op, reading), unspent) in ops.iter().zip(&mut readings).zip(&unspent) {
                 unspent.leave_out_of(reading);
-                prefetcher.note(op, reading, self.waited - waited_before, self.asked.at);
+                prefetcher.note(op, reading, *self.waited - waited_before, self.asked.at);
             }
         }
         Ok(readings)
@@ -148,7 +162,7 @@ impl Unanswered<'_> {
         options: CheckOptions,
         runtime: &Handle,
     ) -> Result<Readings, Fault> {
-        let (store, waited) = (self.store, self.waited);
+        let (store, waited) = (self.store, *self.waited);
         let give_up_at = store.inner.steady_time() + options.patience.min(LONGEST_WAIT);
         let time_left = || give_up_at.since(store.inner.steady_time());
         let mut resolved: Vec<&Op> = Vec::new();
@@ -188,7 +202,7 @@ impl Unanswered<'_> {
             }
             resolved.extend(doubts.into_iter().filter(Doubt::is_resolved).map(|doubt| doubt.op));
             has_time = time_left() > Micros::ZERO;
-            self.waited = waited;
+            *self.waited = waited;
             self.spent = store.spend(check, store.inner.steady_time());
             readings = self.attempt(check).await?;
         }

@@ -4,5 +4,5 @@ mod check;
 mod refusals;
 mod store;
 
-pub(crate) use self::check::{CheckOptions, Unanswered, answer_at_once, sleep};
+pub(crate) use self::check::{CheckOptions, SharedCheck, Unanswered, answer_at_once, sleep};
 pub(crate) use self::store::{LocalCapacity, SharedStore};

@@ -1,27 +1,42 @@
-//! Works out whom a limit counts for one request.
+//! What a request's head says of its client. Each fact is worked out once, and only if it is needed.
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 use std::net::IpAddr;
 
 use axum::http::request::Parts;
-use smallvec::SmallVec;
 
+use super::identify::{Fact, Facts};
 use super::sources::{self, Ambiguous, Text};
 use super::verifier::KeyAnswer;
-use super::{Caller, Client, Identities, Label, List, Part, Unidentified};
-use crate::limit::{Limit, Plan, Source};
+use super::{Caller, Client, Identities, Identity, List, Unidentified};
+use crate::limit::{Limit, Source};
 
-/// What has been worked out about a request's client, so that nothing later does it again.
+/// What has been worked out about a request, and is kept for its later stages.
 #[derive(Clone, Default)]
-pub(crate) struct Identity {
-    pub(super) address: Option<IpAddr>,
-    pub(super) api_key: Option<KeyAnswer>,
+pub(crate) struct KnownFacts {
+    address: Option<IpAddr>,
+    api_key: Option<KeyAnswer>,
+}
+
+impl KnownFacts {
+    /// Asks the app about the request's API key.
+    pub(crate) async fn verify(&mut self, identities: &Identities, parts: &Parts) {
+        let Identities { verifier, key_header, addresses, grouping, .. } = identities;
+        let (Some(verifier), Ok(Some(key))) = (verifier, key_header.read(parts)) else {
+            self.api_key = Some(KeyAnswer::Unknown);
+            return;
+        };
+        self.address = self.address.or_else(|| addresses.client(parts).ok());
+        let from = self.address.map(|address| Client::default().and_address(address, *grouping));
+        self.api_key = Some(verifier.verify(key, from.unwrap_or_default()).await);
+    }
 }
 
 /// What limits with a `caller` option need of a request's head, which the extractors use up.
 #[derive(Default)]
 pub(crate) struct SavedHead {
+    known: KnownFacts,
     caller: Option<Caller>,
     texts: Vec<(Source, Text<'static>)>,
 }
@@ -32,52 +47,65 @@ enum Head<'a> {
     Saved(&'a SavedHead, Option<&'a Caller>),
 }
 
-pub(crate) struct Requester<'a> {
+pub(crate) struct RequestFacts<'a> {
     pub(crate) identities: &'a Identities,
     head: Head<'a>,
     address: Option<IpAddr>,
     api_key: OnceCell<KeyAnswer>,
     lacked_caller: Cell<bool>,
-    /// Of the client that was last identified, if the app wants labels.
-    label: Label,
 }
 
-impl<'a> Requester<'a> {
+impl Facts for RequestFacts<'_> {
+    #[inline]
+    fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified> {
+        Ok(match sources[index] {
+            Source::Ip => Some(Fact::Address(self.address()?)),
+            Source::ApiKey => match (self.key_holder()?, self.api_key.get()) {
+                (Some(caller), Some(KeyAnswer::Known(_, alone))) => {
+                    Some(Fact::KeyHolder(&caller.id, *alone))
+                }
+                _ => None,
+            },
+            source @ (Source::User | Source::Tenant) => {
+                self.caller()?.and_then(|caller| Fact::of_caller(caller, source))
+            }
+            source => self
+                .text(source)
+                .map_err(|Ambiguous| Unidentified::Ambiguous(source))?
+                .map(Fact::Text),
+        })
+    }
+
+    fn plan(&mut self, sources: &[Source]) -> Result<Option<&str>, Unidentified> {
+        let caller =
+            if sources.contains(&Source::ApiKey) { self.key_holder()? } else { self.caller()? };
+        Ok(caller.and_then(Caller::plan_name))
+    }
+}
+
+impl<'a> RequestFacts<'a> {
     pub(crate) const NO_VERIFIER: &'static str =
         "`key = \"api_key\"` needs `.verify_api_key(…)` on the limiter's builder";
 
-    pub(super) fn new(
-        identities: &'a Identities,
-        parts: &'a mut Parts,
-        identity: Identity,
-    ) -> Self {
-        Self::of(identities, Head::Live(parts), identity)
+    pub(crate) fn new(identities: &'a Identities, parts: &'a mut Parts, known: KnownFacts) -> Self {
+        Self::of(identities, Head::Live(parts), known)
     }
 
-    /// `identity` is what the requester had that saved the head.
     pub(crate) fn after_extractors(
         identities: &'a Identities,
         head: &'a SavedHead,
-        identity: Identity,
         caller: Option<&'a Caller>,
     ) -> Self {
-        Self::of(identities, Head::Saved(head, caller), identity)
+        Self::of(identities, Head::Saved(head, caller), head.known.clone())
     }
 
-    fn of(identities: &'a Identities, head: Head<'a>, identity: Identity) -> Self {
-        let api_key = identity.api_key.map_or_else(OnceCell::new, OnceCell::from);
-        Self {
-            identities,
-            head,
-            address: identity.address,
-            api_key,
-            lacked_caller: false.into(),
-            label: Label::default(),
-        }
+    fn of(identities: &'a Identities, head: Head<'a>, known: KnownFacts) -> Self {
+        let api_key = known.api_key.map_or_else(OnceCell::new, OnceCell::from);
+        Self { identities, head, address: known.address, api_key, lacked_caller: false.into() }
     }
 
-    pub(super) fn into_identity(self) -> Identity {
-        Identity { address: self.address, api_key: self.api_key.into_inner() }
+    pub(crate) fn into_known(self) -> KnownFacts {
+        KnownFacts { address: self.address, api_key: self.api_key.into_inner() }
     }
 
     /// `None` after the extractors.
@@ -91,10 +119,6 @@ impl<'a> Requester<'a> {
     /// Whether a limit has looked for the caller and found none, since this was last asked.
     pub(crate) fn lacked_caller(&self) -> bool {
         self.lacked_caller.take()
-    }
-
-    pub(crate) fn take_label(&mut self) -> Label {
-        std::mem::take(&mut self.label)
     }
 
     /// Fails if the client is on `blocked`.
@@ -118,16 +142,17 @@ impl<'a> Requester<'a> {
             }
             callers = [self.authenticated(), key_holder?];
         }
-        if blocked.has(address, callers) { Err(Unidentified::Denied) } else { Ok(()) }
+        if blocked.has(address, callers) { Err(Unidentified::Forbidden) } else { Ok(()) }
     }
 
     /// Whether the request is on the allowlist. The denylist comes first.
+    #[inline]
     pub(crate) fn is_exempt(&mut self) -> Result<bool, Unidentified> {
         let Identities { allowed, denied, .. } = self.identities;
         let by_address = !(allowed.ranges.is_empty() && denied.ranges.is_empty());
         let address = if by_address { Some(self.address()?) } else { None };
         if by_address && denied.has(address, [None, None]) {
-            return Err(Unidentified::Denied);
+            return Err(Unidentified::Forbidden);
         }
         if allowed.callers.is_empty() && denied.callers.is_empty() {
             return Ok(by_address && allowed.has(address, [None, None]));
@@ -144,41 +169,25 @@ impl<'a> Requester<'a> {
         let callers = [self.authenticated(), key_holder];
         self.note_caller(callers[0].or(callers[1]));
         if denied.has(None, callers) {
-            return Err(Unidentified::Denied);
+            return Err(Unidentified::Forbidden);
         }
         Ok(allowed.has(address, callers))
     }
 
-    /// Who `limit` counts, apart from any `key_by`, and their plan.
+    /// Whom `limit` counts, apart from any `key_by`.
+    #[inline]
     pub(crate) fn identify(
         &mut self,
         limit: Limit,
         has_key_by: bool,
-    ) -> Result<(Client, Option<&'static Plan>), Unidentified> {
+    ) -> Result<Identity, Unidentified> {
         self.check_set_up(limit)?;
-        let declared = &limit.0.declared;
-        let mut missing = SmallVec::<[Source; 2]>::new();
-        'alternatives: for sources in declared.alternatives(has_key_by) {
-            let mut client = Client::default();
-            for &source in *sources {
-                let Some(extended) = self.extend(client, source)? else {
-                    missing.push(source);
-                    continue 'alternatives;
-                };
-                client = extended;
-            }
-            if self.identities.wants_labels {
-                self.label = self.describe(sources, declared.show_key)?;
-            }
-            let caller = match declared.plans {
-                [] => None,
-                _ if sources.contains(&Source::ApiKey) => self.key_holder()?,
-                _ => self.caller()?,
-            };
-            let plan = caller.and_then(|caller| caller.plan.as_deref());
-            return Ok((client, plan.and_then(|plan| declared.plan(plan))));
+        let alternatives = limit.0.declared.alternatives(has_key_by).iter().copied();
+        match self.identities.identify(limit, alternatives, self) {
+            Ok((identity, _)) => Ok(identity),
+            Err(Unidentified::Missing(sources)) => Err(self.missing(&sources)),
+            Err(unidentified) => Err(unidentified),
         }
-        Err(self.missing(&missing))
     }
 
     /// Keeps what `identify` will need for `limit` once the head is gone.
@@ -204,11 +213,16 @@ impl<'a> Requester<'a> {
         Ok(())
     }
 
+    /// Keeps what has been worked out so far.
+    pub(crate) fn save_known(&self, saved: &mut SavedHead) {
+        saved.known = KnownFacts { address: self.address, api_key: self.api_key.get().cloned() };
+    }
+
     /// Why a request that lacks these sources has no client.
     pub(crate) fn missing(&self, sources: &[Source]) -> Unidentified {
         let needs_caller = sources.iter().any(|source| source.argument().is_none());
         let lookup_wait = self.lookup_wait().filter(|_| needs_caller);
-        lookup_wait.unwrap_or_else(|| Unidentified::Missing(sources.to_vec()))
+        lookup_wait.unwrap_or_else(|| Unidentified::Missing(sources.into()))
     }
 
     /// This goes by the limit and not by what the request brings, so that a mistake shows on the
@@ -222,44 +236,6 @@ impl<'a> Requester<'a> {
             return Err(Unidentified::SetUp(Self::NO_VERIFIER));
         }
         Ok(())
-    }
-
-    /// `None` if the source is absent.
-    fn extend(&mut self, client: Client, source: Source) -> Result<Option<Client>, Unidentified> {
-        let text = |value: Option<&String>| client.and_text(source, value?.as_bytes());
-        Ok(match source {
-            Source::Ip => Some(client.and_address(self.address()?, self.identities.grouping)),
-            Source::ApiKey => match (self.key_holder()?, self.api_key.get()) {
-                (_, Some(KeyAnswer::Known(_, alone))) if client == Client::default() => *alone,
-                (holder, _) => text(holder.map(|caller| &caller.id)),
-            },
-            Source::User => text(self.caller()?.map(|caller| &caller.id)),
-            Source::Tenant => text(self.caller()?.and_then(|caller| caller.tenant.as_ref())),
-            _ => {
-                let value =
-                    self.text(source).map_err(|Ambiguous| Unidentified::Ambiguous(source))?;
-                value.and_then(|value| client.and_text(source, &value))
-            }
-        })
-    }
-
-    /// All of `sources` must be present.
-    fn describe(&mut self, sources: &[Source], is_shown: bool) -> Result<Label, Unidentified> {
-        let mut label = Label::default();
-        for &source in sources {
-            let part =
-                |value: Option<&[u8]>| Part::of(Some(source), value.unwrap_or_default(), is_shown);
-            label.0.push(match source {
-                Source::Ip => Part::Address(self.identities.grouping.range(self.address()?)),
-                Source::ApiKey => part(self.key_holder()?.map(|caller| caller.id.as_bytes())),
-                Source::User => part(self.caller()?.map(|caller| caller.id.as_bytes())),
-                Source::Tenant => {
-                    part(self.caller()?.and_then(Caller::tenant_id).map(str::as_bytes))
-                }
-                _ => part(self.text(source).unwrap_or(None).as_deref()),
-            });
-        }
-        Ok(label)
     }
 
     fn text(&mut self, source: Source) -> Text<'_> {

@@ -1,0 +1,147 @@
+//! Makes a client from a limit and the facts. Requests, direct calls and views all come through here,
+//! so they cannot disagree.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{
+    Addresses, Caller, CallerWatch, Client, Grouping, KeyHeader, KeySecret, Label, List, Part,
+    StoredClient, Unidentified, Verifier,
+};
+use crate::limit::{Limit, Plan, Source};
+
+/// The limiter's settings that bear on identity.
+pub(crate) struct Identities {
+    pub(crate) addresses: Addresses,
+    pub(crate) grouping: Grouping,
+    pub(crate) secret: KeySecret,
+    pub(crate) key_header: KeyHeader,
+    pub(crate) verifier: Option<Arc<Verifier>>,
+    pub(crate) allowed: List,
+    pub(crate) denied: List,
+    pub(crate) callers: CallerWatch,
+    /// The app has asked for clients in words.
+    pub(crate) wants_labels: bool,
+}
+
+/// What is known of a client, from a request, a `Key` or a `Caller`.
+pub(super) trait Facts {
+    /// The value of one source of an alternative. `None` if it is absent.
+    fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified>;
+
+    /// The plan of a client that is counted by this alternative.
+    fn plan(&mut self, sources: &[Source]) -> Result<Option<&str>, Unidentified>;
+}
+
+pub(super) enum Fact<'a> {
+    Address(IpAddr),
+    Text(Cow<'a, [u8]>),
+    /// An id, and the client that it makes alone. The verifier keeps that, to spare each request a hash.
+    KeyHolder(&'a str, Option<Client>),
+}
+
+/// Whom one limit counts.
+#[derive(Clone, Default)]
+pub(crate) struct Identity {
+    pub(crate) client: Client,
+    /// `client` is already as the store knows it.
+    pub(super) is_concealed: bool,
+    /// Only if the app wants labels.
+    pub(crate) label: Option<Arc<Label>>,
+    pub(crate) plan: Option<&'static Plan>,
+}
+
+impl Identities {
+    /// Goes by the first of the `alternatives` whose sources are all present, and tells which that is.
+    #[inline]
+    pub(super) fn identify(
+        &self,
+        limit: Limit,
+        alternatives: impl Iterator<Item = &'static [Source]>,
+        facts: &mut impl Facts,
+    ) -> Result<(Identity, &'static [Source]), Unidentified> {
+        let declared = &limit.0.declared;
+        let mut missing = SmallVec::new();
+        'alternatives: for sources in alternatives {
+            let mut client = Client::default();
+            let mut label = self.wants_labels.then(Arc::<Label>::default);
+            for (index, &source) in sources.iter().enumerate() {
+                let fact = facts.fact(sources, index)?;
+                let extended = fact.as_ref().and_then(|fact| self.extend(client, source, fact));
+                let Some((fact, extended)) = fact.zip(extended) else {
+                    missing.push(source);
+                    continue 'alternatives;
+                };
+                client = extended;
+                if let Some(label) = &mut label {
+                    Arc::make_mut(label).0.push(self.describe(source, &fact, declared.show_key));
+                }
+            }
+            let plan = if declared.plans.is_empty() { None } else { facts.plan(sources)? };
+            let plan = plan.and_then(|plan| declared.plan(plan));
+            return Ok((Identity { client, is_concealed: false, label, plan }, sources));
+        }
+        Err(Unidentified::Missing(missing))
+    }
+
+    /// `None` if the fact is blank.
+    #[inline]
+    fn extend(&self, client: Client, source: Source, fact: &Fact) -> Option<Client> {
+        match fact {
+            Fact::Address(address) => Some(client.and_address(*address, self.grouping)),
+            Fact::Text(text) => client.and_text(source, text),
+            Fact::KeyHolder(_, alone) if client == Client::default() => *alone,
+            Fact::KeyHolder(id, _) => client.and_text(source, id.as_bytes()),
+        }
+    }
+
+    fn describe(&self, source: Source, fact: &Fact, is_shown: bool) -> Part {
+        match fact {
+            Fact::Address(address) => Part::Address(self.grouping.range(*address)),
+            Fact::Text(text) => Part::of(Some(source), text, is_shown),
+            Fact::KeyHolder(id, _) => Part::of(Some(source), id.as_bytes(), is_shown),
+        }
+    }
+
+    /// Whom `limit` counts in the requests of `caller`. `None` if that takes more than the caller to know.
+    pub(crate) fn of_caller(&self, limit: Limit, mut caller: &Caller) -> Option<Identity> {
+        let alternatives = limit.0.declared.key.iter().copied();
+        let (identity, sources) = self.identify(limit, alternatives, &mut caller).ok()?;
+        (!sources.is_empty()).then_some(identity)
+    }
+
+    #[inline]
+    pub(crate) fn conceal(&self, identity: &Identity) -> StoredClient {
+        if identity.is_concealed {
+            StoredClient(identity.client.0)
+        } else {
+            self.secret.conceal(identity.client)
+        }
+    }
+}
+
+impl Facts for &Caller {
+    fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified> {
+        match sources[index] {
+            source @ (Source::ApiKey | Source::User | Source::Tenant) => {
+                Ok(Fact::of_caller(self, source))
+            }
+            // A request may well have it, and is then counted by this alternative.
+            unknown => Err(Unidentified::Ambiguous(unknown)),
+        }
+    }
+
+    fn plan(&mut self, _: &[Source]) -> Result<Option<&str>, Unidentified> {
+        Ok(self.plan_name())
+    }
+}
+
+impl<'a> Fact<'a> {
+    pub(super) fn of_caller(caller: &'a Caller, source: Source) -> Option<Self> {
+        let text = if source == Source::Tenant { caller.tenant_id()? } else { caller.id() };
+        Some(Self::Text(text.as_bytes().into()))
+    }
+}
