@@ -47,7 +47,7 @@ fn loads() -> Vec<(&'static str, Load, Contenders)> {
         (Load::on(Clients::Hot), Load { fill: 300_000, ..Load::on(Clients::Zipf(100_000)) });
     let (many, cold) = (Load::on(Clients::Even(10_000)), Load::on(Clients::Even(1_000_000)));
     let flood = Load::on(Clients::Refused(100, 100));
-    vec![
+    [
         ("One hot key", hot, large()),
         ("One hot key, one task", Load { tasks: 1, ..hot }, large()),
         ("100,000 skewed keys", skewed, large()),
@@ -59,6 +59,28 @@ fn loads() -> Vec<(&'static str, Load, Contenders)> {
         ("Refused flood", flood, hundred()),
         ("Refused flood at a layer", flood, on_redis(layered.on(Store::Redis), 100)),
         ("In memory", many, in_memory),
+    ]
+    .into_iter()
+    .chain(by_header([hot, flood, many]))
+    .collect()
+}
+
+/// The limiter is installed with `.layer(limiter)`, and a header names the client.
+fn by_header(loads: [Load; 3]) -> [(&'static str, Load, Contenders); 3] {
+    let [hot, flood, many] = loads.map(|load| Load { by_header: true, ..load });
+    let on = |ours: Ours, store| (OURS, ours.layered_by_header().on(store));
+    let large = on(Ours::handler("billion_by_header", ours::billion_by_header), Store::Redis);
+    let small = on(Ours::handler("hundred_by_header", ours::hundred_by_header), Store::Redis);
+    let local = on(Ours::handler("thousand_by_header", ours::thousand_by_header), Store::Memory);
+    let peer = |count| (CRATE, peers::tower_rate_limit_redis(count));
+    [
+        ("One hot key, by header", hot, vec![large, peer(PEERS_LARGEST)]),
+        ("Refused flood, by header", flood, vec![small, peer(100)]),
+        (
+            "In memory, by header",
+            many,
+            vec![local, ("tower_governor", peers::tower_governor_by_header(1000))],
+        ),
     ]
 }
 

@@ -35,6 +35,8 @@ pub(crate) struct Load {
     pub(crate) instances: usize,
     pub(crate) tasks: u32,
     pub(crate) clients: Clients,
+    /// Each request names its client in `X-Api-Key`.
+    pub(crate) by_header: bool,
     /// Requests to send before the warm-up.
     pub(crate) fill: u32,
     /// The limit's window, if that is so short that units return during a round.
@@ -43,7 +45,7 @@ pub(crate) struct Load {
 
 impl Load {
     pub(crate) const fn on(clients: Clients) -> Self {
-        Self { instances: 1, tasks: 256, clients, fill: 0, short_window: None }
+        Self { instances: 1, tasks: 256, clients, by_header: false, fill: 0, short_window: None }
     }
 }
 
@@ -162,15 +164,16 @@ impl Driver {
     async fn run(&mut self, time: Duration, requests: u32) -> Tally {
         let load = self.load;
         let tasks = (0..load.tasks).zip(self.instances.iter().cycle()).map(|(task, subject)| {
-            let Subject { router, limiter, keyed, .. } = subject;
+            let Subject { router, limiter, is_layered, .. } = subject;
+            let keyed = subject.keyed || load.by_header;
             let numbers =
                 (self.sent + task..self.sent.saturating_add(requests)).step_by(load.tasks as usize);
             let (end, router) = (Instant::now() + time, router.clone().with_state(()));
-            match limiter {
+            match limiter.as_ref().filter(|_| !is_layered) {
                 Some(limiter) => {
-                    tokio::spawn(send(limiter.layer(router), numbers, load.clients, *keyed, end))
+                    tokio::spawn(send(limiter.layer(router), numbers, load.clients, keyed, end))
                 }
-                None => tokio::spawn(send(router, numbers, load.clients, *keyed, end)),
+                None => tokio::spawn(send(router, numbers, load.clients, keyed, end)),
             }
         });
         let tallies = try_join_all(tasks).await.unwrap();

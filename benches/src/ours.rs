@@ -21,6 +21,7 @@ pub(crate) struct Ours {
     router: Router,
     ledger: Ledger,
     keyed: bool,
+    is_layered: bool,
     blocks: u32,
     /// Given the URL of Redis, unless it is to count in memory.
     limiter: fn(Option<&str>) -> Builder,
@@ -33,7 +34,14 @@ impl Ours {
     }
 
     pub(crate) fn router(limit: &'static str, router: Router) -> Self {
-        Self { router, ledger: Ledger::of(limit), keyed: false, blocks: 0, limiter }
+        Self {
+            router,
+            ledger: Ledger::of(limit),
+            keyed: false,
+            is_layered: false,
+            blocks: 0,
+            limiter,
+        }
     }
 
     /// A thousand a minute for each address.
@@ -59,6 +67,11 @@ impl Ours {
         Self { keyed: true, ..self.by_caller(Caller::new) }
     }
 
+    /// Installed with `.layer(limiter)`, for a limit that counts by `X-Api-Key`.
+    pub(crate) fn layered_by_header(self) -> Self {
+        Self { is_layered: true, ..self.by_caller(Caller::new) }
+    }
+
     pub(crate) fn with_limiter(self, limiter: fn(Option<&str>) -> Builder) -> Self {
         Self { limiter, ..self }
     }
@@ -71,7 +84,7 @@ impl Ours {
     pub(crate) fn on(&self, store: Store) -> Make {
         let ours = self.clone();
         make(move |url| {
-            let Self { router, ledger, keyed, blocks, limiter } = ours.clone();
+            let Self { router, ledger, keyed, is_layered, blocks, limiter } = ours.clone();
             let builder = match store {
                 Store::Redis => limiter(Some(&url)),
                 Store::RedisBehindProxy => limiter(Some(&url)).trusted_hops(1),
@@ -88,7 +101,8 @@ impl Ours {
                     };
                     limiter.block(block).await.unwrap();
                 }
-                Subject { router, limiter: Some(limiter), ledger: Some(ledger), keyed }
+                let router = if is_layered { router.layer(limiter.clone()) } else { router };
+                Subject { router, limiter: Some(limiter), ledger: Some(ledger), keyed, is_layered }
             }
         })
     }
@@ -110,5 +124,20 @@ async fn thousand() -> &'static str {
 
 #[rate_limit(1_000_000_000, per = "60s", name = "billion")]
 pub(crate) async fn billion() -> &'static str {
+    "ok"
+}
+
+#[rate_limit(100, per = "60s", key = "header(x-api-key)", name = "hundred_by_header")]
+pub(crate) async fn hundred_by_header() -> &'static str {
+    "ok"
+}
+
+#[rate_limit(1000, per = "60s", key = "header(x-api-key)", name = "thousand_by_header")]
+pub(crate) async fn thousand_by_header() -> &'static str {
+    "ok"
+}
+
+#[rate_limit(1_000_000_000, per = "60s", key = "header(x-api-key)", name = "billion_by_header")]
+pub(crate) async fn billion_by_header() -> &'static str {
     "ok"
 }

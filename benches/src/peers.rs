@@ -5,12 +5,13 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{self, StatusCode};
+use axum::http::{self, HeaderValue, StatusCode};
 use axum::response::Response;
 use axum::routing::get;
 use peer_redis::aio::MultiplexedConnection;
-use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
+use tower_governor::key_extractor::KeyExtractor;
+use tower_governor::{GovernorError, GovernorLayer};
 use tower_rate_limit_redis::{KeyResolver, RateLimitLayer};
 
 use crate::subject::{Make, key, make};
@@ -91,6 +92,22 @@ pub(crate) fn recipe(count: u16) -> Make {
 pub(crate) fn tower_governor(count: u16) -> Make {
     make(move |_| async move {
         let mut builder = GovernorConfigBuilder::default();
+        let builder = builder.period(MINUTE / count.into()).burst_size(count.into());
+        plain().layer(GovernorLayer::new(builder.use_headers().finish().unwrap()))
+    })
+}
+
+pub(crate) fn tower_governor_by_header(count: u16) -> Make {
+    #[derive(Clone)]
+    struct ByHeader;
+    impl KeyExtractor for ByHeader {
+        type Key = HeaderValue;
+        fn extract<T>(&self, request: &http::Request<T>) -> Result<HeaderValue, GovernorError> {
+            request.headers().get("x-api-key").cloned().ok_or(GovernorError::UnableToExtractKey)
+        }
+    }
+    make(move |_| async move {
+        let mut builder = GovernorConfigBuilder::default().key_extractor(ByHeader);
         let builder = builder.period(MINUTE / count.into()).burst_size(count.into());
         plain().layer(GovernorLayer::new(builder.use_headers().finish().unwrap()))
     })

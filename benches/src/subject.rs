@@ -17,11 +17,13 @@ pub(crate) struct Subject {
     pub(crate) ledger: Option<Ledger>,
     /// Requests carry an API key.
     pub(crate) keyed: bool,
+    /// The router has our limiter as a layer, so nothing wraps it.
+    pub(crate) is_layered: bool,
 }
 
 impl From<Router> for Subject {
     fn from(router: Router) -> Self {
-        Self { router, limiter: None, ledger: None, keyed: false }
+        Self { router, limiter: None, ledger: None, keyed: false, is_layered: false }
     }
 }
 
@@ -41,7 +43,8 @@ pub(crate) fn address(client: u32) -> IpAddr {
 
 /// The peers' key. Over HTTP all connections come from loopback, so a header names the client.
 pub(crate) fn key(headers: &HeaderMap, extensions: &Extensions) -> String {
-    match (headers.get("x-forwarded-for"), extensions.get::<ConnectInfo<SocketAddr>>()) {
+    let header = headers.get("x-forwarded-for").or_else(|| headers.get("x-api-key"));
+    match (header, extensions.get::<ConnectInfo<SocketAddr>>()) {
         (Some(forwarded), _) => forwarded.to_str().unwrap().to_owned(),
         (None, peer) => peer.unwrap().ip().to_string(),
     }

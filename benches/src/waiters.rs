@@ -31,9 +31,12 @@ pub(crate) async fn run() {
         ),
         ("10,000 a second, `sliding`", limit!(10_000, per = "1s", name = "window"), 10_000),
     ];
-    for ((title, limit, burst), instances) in limits.into_iter().flat_map(|row| [(row, 1), (row, 4)]) {
+    for ((title, limit, burst), instances) in
+        limits.into_iter().flat_map(|row| [(row, 1), (row, 4)])
+    {
         let redis = Redis::start();
-        let fleet: Vec<_> = (0..instances).map(|_| RateLimiter::redis(redis.url()).build().unwrap()).collect();
+        let fleet: Vec<_> =
+            (0..instances).map(|_| RateLimiter::redis(redis.url()).build().unwrap()).collect();
         try_join_all(fleet.iter().map(RateLimiter::connect)).await.unwrap();
         let limiter = &fleet[0];
         let waiter = |(_, limiter): (u32, &RateLimiter)| {
@@ -72,6 +75,9 @@ pub(crate) async fn run() {
         let span = admitted[admitted.len() - 1] - admitted[0];
         let share = (admitted.len() - burst) as f64 / span.as_secs_f64() / limit.count() as f64;
         let calls = calls as f64 / admitted.partition_point(|&time| time <= counted) as f64;
-        println!("| {title} | {instances} | {:.1}% | {calls:.2} | {unavailable} of {others} |", 100.0 * share);
+        println!(
+            "| {title} | {instances} | {:.1}% | {calls:.2} | {unavailable} of {others} |",
+            100.0 * share
+        );
     }
 }
