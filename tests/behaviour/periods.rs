@@ -245,3 +245,13 @@ async fn a_peek_at_a_shadow_limit_that_is_over_allows_as_a_check_does() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn usage_leaves_out_a_limit_that_counts_requests_by_something_else_first() {
+    static BY_TEAM: Limit = limit!(5, per = "1h", key = "header(x-team)|user", name = "by-team");
+    let limiter = RateLimiter::in_memory().build().unwrap();
+    assert_eq!(limiter.check(&BY_TEAM, "sales").await.used(), Some(1));
+    let usage = limiter.usage(Caller::new("ann").tenant("acme")).await.unwrap();
+    let is_listed = |name| usage.iter().any(|usage| usage.name == name);
+    assert_eq!((is_listed("by-team"), is_listed("usage.monthly")), (false, true));
+}

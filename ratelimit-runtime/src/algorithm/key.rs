@@ -36,6 +36,7 @@ impl Tag {
 }
 
 impl CounterKey {
+    #[inline]
     pub(crate) fn new(budget: Digest, name: Option<&'static str>, client: Digest) -> Self {
         let [first, second, ..] = client.bytes();
         let [.., a, b, c, d] = budget.bytes();

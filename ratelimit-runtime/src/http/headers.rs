@@ -82,7 +82,9 @@ fn write_three(
     status: &LimitStatus,
     headers: &mut HeaderMap,
 ) {
-    headers.insert(limit, number(status.capacity.get()));
+    let is_declared = status.capacity == status.limit.0.declared.count;
+    let declared = is_declared.then(|| status.limit.0.names().count_header.clone());
+    headers.insert(limit, declared.unwrap_or_else(|| number(status.capacity.get())));
     headers.insert(remaining, number(status.remaining.get()));
     headers.insert(reset, number(status.reset.seconds_rounded_up()));
 }

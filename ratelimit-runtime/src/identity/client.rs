@@ -81,11 +81,13 @@ impl KeySecret {
 
 impl Client {
     #[must_use]
+    #[inline]
     pub(crate) fn and_address(self, address: IpAddr, grouping: Grouping) -> Self {
         Self(self.0.then("ip", &grouping.network(address).octets()))
     }
 
     /// `None` if the value is blank.
+    #[inline]
     pub(crate) fn and_text(self, source: Source, value: &[u8]) -> Option<Self> {
         let value = Some(value.trim_ascii()).filter(|value| !value.is_empty())?;
         let named = source.argument().map_or(self.0, |name| self.0.then("name", name.as_bytes()));

@@ -46,6 +46,7 @@ impl Budget {
         Self { declared, names: names.into() }
     }
 
+    #[inline]
     pub(crate) fn names(&self) -> &Names {
         self.names.get_or_init(|| Names::of(&self.declared))
     }

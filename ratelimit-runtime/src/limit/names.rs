@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use axum::http::HeaderValue;
+
 use super::{Declaration, Source};
 use crate::algorithm::Algorithm;
 use crate::digest::Digest;
@@ -22,6 +24,8 @@ pub(crate) struct Names {
     /// Whether any alternative needs the verifier.
     pub(crate) needs_verifier: bool,
     pub(crate) allows_prefetch: bool,
+    /// The declared count in a header. Making that for each request slows a hot key.
+    pub(crate) count_header: HeaderValue,
     /// What is wrong if a different limit has the same name.
     pub(super) conflict: OnceLock<Option<String>>,
 }
@@ -77,6 +81,7 @@ impl Names {
             needs_address: uses(Source::Ip),
             needs_verifier: uses(Source::ApiKey),
             allows_prefetch: declared.allows_prefetch(),
+            count_header: HeaderValue::from_static(declared.count.get().to_string().leak()),
             conflict: OnceLock::new(),
         }
     }

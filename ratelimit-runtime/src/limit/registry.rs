@@ -57,6 +57,7 @@ pub(crate) fn rules_of(limit: Limit) -> impl Iterator<Item = &'static Rule> {
 }
 
 /// What is wrong if a different limit has the same name.
+#[inline]
 pub(crate) fn conflict(limit: Limit) -> Option<&'static str> {
     let find = || {
         let other = all().iter().find(|other| {

@@ -53,7 +53,11 @@ impl Reservation {
 
     #[inline]
     pub(crate) fn statuses(&self) -> LimitStatuses {
-        self.charges.iter().filter_map(CounterCharge::status).collect()
+        match &self.charges[..] {
+            // Collecting costs more than the one status does.
+            [only] => only.status().map(|status| [status].into()).unwrap_or_default(),
+            charges => charges.iter().filter_map(CounterCharge::status).collect(),
+        }
     }
 
     /// Takes in a later stage that has passed.

@@ -28,6 +28,7 @@ pub(crate) struct LimitStatus {
 }
 
 impl LimitStatus {
+    #[inline]
     pub(crate) fn new(limit: Limit, terms: &Terms, reading: &Reading) -> Self {
         let is_slot = terms.algorithm == Algorithm::Concurrent;
         let (verdict, reset) = match reading.verdict {

@@ -80,6 +80,7 @@ impl Amendment {
 
 impl Debit {
     /// `None` if the charge took nothing.
+    #[inline]
     pub(crate) fn of(charge: &Op, reading: &Reading, origin: Origin) -> Option<Self> {
         let proof = Proof::Receipt(reading.receipt()?);
         Some(Self { units: charge.terms.cost, is_held: charge.terms.hold, origin, proof })

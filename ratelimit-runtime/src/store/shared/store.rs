@@ -51,6 +51,9 @@ impl SharedStore {
     pub(super) fn spend(&self, check: &[Op], now: Moment) -> Readings {
         let mut readings = Readings::new();
         let Some(prefetcher) = &self.prefetcher else { return readings };
+        if let [op] = check {
+            return prefetcher.spend(op, now).map(|reading| [reading].into()).unwrap_or_default();
+        }
         for (index, op) in check.iter().enumerate() {
             if let Some(reading) = prefetcher.spend(op, now) {
                 readings.resize(check.len(), Reading::default());
