@@ -117,3 +117,43 @@ async fn a_body_that_never_ends_holds_back_no_answer_and_is_given_up() {
     sender.closed().await;
     assert_eq!(start.elapsed().as_secs(), 10);
 }
+
+#[tokio::test]
+async fn a_refusal_frees_what_the_inner_service_has_reserved_by_being_ready() {
+    use std::sync::Arc;
+
+    use tower::{Layer, Service, ServiceExt};
+
+    /// Holds a reference to the first field for as long as it is ready, as if that were a permit.
+    struct Reserving(Arc<()>, Option<Arc<()>>);
+    impl Clone for Reserving {
+        fn clone(&self) -> Self {
+            Self(Arc::clone(&self.0), None)
+        }
+    }
+    impl Service<axum::extract::Request> for Reserving {
+        type Response = ();
+        type Error = std::convert::Infallible;
+        type Future = std::future::Ready<Result<(), Self::Error>>;
+        fn poll_ready(
+            &mut self,
+            _: &mut std::task::Context<'_>,
+        ) -> std::task::Poll<Result<(), Self::Error>> {
+            self.1 = Some(Arc::clone(&self.0));
+            Ok(()).into()
+        }
+        fn call(&mut self, _: axum::extract::Request) -> Self::Future {
+            self.1 = None;
+            std::future::ready(Ok(()))
+        }
+    }
+
+    let permits = Arc::new(());
+    let layer = RateLimitLayer::new(&limit!(1, per = "1h", key = "global", name = "reserving"));
+    let limiter = ratelimit_runtime::RateLimiter::in_memory().build().unwrap();
+    let mut service = limiter.layer(layer.layer(Reserving(Arc::clone(&permits), None)));
+    for status in [200, 429] {
+        let response = service.ready().await.unwrap().call(<_>::default()).await.unwrap();
+        assert_eq!((response.status().as_u16(), Arc::strong_count(&permits)), (status, 2));
+    }
+}

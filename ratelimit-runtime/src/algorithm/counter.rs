@@ -64,7 +64,7 @@ impl Counter {
     /// Moves what is used to the window or end of `op`. Holds lapse by the old one, so they end.
     ///
     /// An amendment has the terms of its charge, which may be out of date. A pause, an unban and a
-    /// reset have the declared ones, which may not be the client's. So none of those moves anything.
+    /// reset do not know the client's quota. So none of those moves anything.
     fn retime(&mut self, op: &Op, now: Moment) {
         if !op.action.is_judged() {
             return;

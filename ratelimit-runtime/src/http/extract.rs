@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::Response;
 
+use super::refusal::OurRefusal;
 use super::{Protocol, Tracker};
 use crate::identity::{Caller, RequestFacts, Unidentified};
 use crate::limit::Source;
@@ -83,11 +84,13 @@ async fn find<T>(
     tracker.known = known;
     let state = tracker.state.upgrade().filter(|_| !tracker.is_copy);
     found.map_err(|unidentified| {
-        let (response, status) =
+        let (mut response, status) =
             setup.refuse(&unidentified.into(), parts, &Protocol::of(&parts.headers));
         // Like any extractor's rejection, a 401 leaves the request charged. Our 429 and 503 do not.
         let is_free = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
-        if let Some(state) = state.filter(|_| is_free) {
+        if !is_free {
+            response.extensions_mut().remove::<OurRefusal>();
+        } else if let Some(state) = state {
             state.lock().note_refusal(status, Micros::ZERO);
         }
         response

@@ -131,6 +131,10 @@ where
         }
         let waiting = match (Stage { rules: &rules, owner: Owner::Layer }).admit(&mut parts) {
             Admission::Decided(admitted) => {
+                // The inner service may hold a permit since it was polled ready. Dropping it frees that.
+                if admitted.is_err() {
+                    self.inner = self.inner.clone();
+                }
                 return go_on(admitted, parts, body, &mut self.inner, serves_grpc);
             }
             Admission::Waiting(waiting) => waiting,

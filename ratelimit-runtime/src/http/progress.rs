@@ -116,7 +116,7 @@ impl Progress {
         let amendments = match self.phase {
             Phase::Refused(status) if is_marked || status == response.status() => {
                 self.phase = Phase::AnsweredWithRefusal;
-                self.reservation.finish(engine, |charge| fate_of_refused(charge, status))
+                self.finish_refused(engine, status)
             }
             _ => {
                 // A handler may pass on the refusal of a direct call.
@@ -164,7 +164,7 @@ impl Progress {
     #[inline]
     pub(super) fn close(&mut self, engine: &Engine) {
         if let Phase::Refused(status) = self.phase {
-            drop(self.reservation.finish(engine, |charge| fate_of_refused(charge, status)));
+            drop(self.finish_refused(engine, status));
         }
         self.reservation.close(engine);
     }
@@ -181,7 +181,7 @@ impl Progress {
         is_due: impl Fn(&CounterCharge) -> bool,
         status: impl Fn() -> Option<StatusCode>,
     ) -> Amendments {
-        let kept = if self.has_charge_handle { Fate::KeptForSettlement } else { Fate::Kept };
+        let kept = self.kept();
         self.reservation.finish(engine, |charge| {
             if !is_due(charge) {
                 Fate::Undecided
@@ -192,14 +192,19 @@ impl Progress {
             }
         })
     }
-}
 
-fn fate_of_refused(charge: &CounterCharge, status: StatusCode) -> Fate {
-    match charge.limit.0.declared.charge_on {
-        // Our 500 and 503 are none of the client's doing.
-        _ if status.is_server_error() => Fate::Undone,
-        ChargeOn::Any => Fate::KeptForSettlement,
-        ChargeOn::Admission | ChargeOn::Status(_) => Fate::Refunded,
+    fn finish_refused(&mut self, engine: &Engine, status: StatusCode) -> Amendments {
+        let kept = self.kept();
+        self.reservation.finish(engine, |charge| match charge.limit.0.declared.charge_on {
+            // Our 500 and 503 are none of the client's doing.
+            _ if status.is_server_error() => Fate::Undone,
+            ChargeOn::Any => kept,
+            ChargeOn::Admission | ChargeOn::Status(_) => Fate::Refunded,
+        })
+    }
+
+    fn kept(&self) -> Fate {
+        if self.has_charge_handle { Fate::KeptForSettlement } else { Fate::Kept }
     }
 }
 

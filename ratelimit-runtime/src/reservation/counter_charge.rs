@@ -95,6 +95,7 @@ impl CounterCharge {
             *terms = other.op.terms;
         }
         self.cost = self.cost.max(other.cost);
+        // It has an origin only if it is of an earlier stage, and has been paid.
         self.paid = if other.origin.is_some() { other.cost } else { Units::ZERO };
         self.is_priced |= other.is_priced;
         self.awaits.settlement |= other.awaits.settlement;

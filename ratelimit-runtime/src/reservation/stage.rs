@@ -157,7 +157,7 @@ impl Reservation {
             .iter()
             .zip(readings)
             .any(|(charge, reading)| charge.op.is_blocked_by(reading));
-        for (charge, reading) in self.charges.iter_mut().zip(readings) {
+        for (charge, reading) in self.charges.iter().zip(readings) {
             let outcome = match reading.verdict {
                 Verdict::Fits if is_refused => continue,
                 Verdict::Fits => Outcome::Allowed,
@@ -171,11 +171,15 @@ impl Reservation {
                 || Some(charge.status_at(reading)),
                 request,
             );
-            if !is_refused {
-                charge.record(engine, reading, origin);
-            }
         }
-        if is_refused { Err(self.denial(readings)) } else { Ok(()) }
+        if is_refused {
+            return Err(self.denial(readings));
+        }
+        // Only now, since a slot would have no owner if the app's recorder of metrics panicked above.
+        for (charge, reading) in self.charges.iter_mut().zip(readings) {
+            charge.record(engine, reading, origin);
+        }
+        Ok(())
     }
 
     /// At least one of the `readings` is a refusal.
