@@ -184,6 +184,7 @@ fn a_mistake_in_a_file_is_named_with_its_remedy() {
         ("on_store_error = 'close'", "did you mean `closed`?"),
         ("ipv6_prefix = 300", "`ipv6_prefix`"),
         ("deny_ranges = ['10.0.0.0/33']", "`deny_ranges`"),
+        #[cfg(feature = "crypto")]
         ("tls_client_key = 'pem'", "go together"),
         ("overrides = [{ limit = 'api', cuont = 1 }]", "unknown field `cuont`"),
     ] {

@@ -92,9 +92,13 @@ fn build_names_a_bad_setting() {
         (RateLimiter::redis("redis://:s3cret/word@localhost"), "percent-encoded"),
         (RateLimiter::redis("redis+cluster://:s3cret@one,two:port"), "a URL looks like"),
         (RateLimiter::redis("redis+sentinel://:s3cret@localhost"), "name the service"),
+        #[cfg(feature = "crypto")]
         (RateLimiter::redis("redis://localhost").tls_server_name("cache"), "`rediss://`"),
+        #[cfg(feature = "crypto")]
         (RateLimiter::redis("rediss://localhost").tls_server_name("a b"), "`tls_server_name`"),
+        #[cfg(feature = "crypto")]
         (RateLimiter::redis("redis://localhost").tls_root_certificate(""), "certificate"),
+        #[cfg(feature = "crypto")]
         (
             RateLimiter::redis("rediss://localhost").tls_root_certificate("/etc/ca.pem"),
             "certificate",

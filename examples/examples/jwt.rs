@@ -1,7 +1,7 @@
 //! Authentication in an extractor, with a count for each plan and guests counted by address.
 //!
 //! ```text
-//! cargo run --example jwt
+//! cargo run --example jwt --features crypto
 //! curl -i localhost:3000/articles
 //! curl -i localhost:3000/articles -H "Authorization: Bearer $(curl -s localhost:3000/token/ann/pro)"
 //! ```

@@ -87,6 +87,7 @@ fn one_binary_runs_under_two_files_and_under_the_environment() {
     }
 }
 
+#[cfg(feature = "crypto")]
 #[test]
 fn jwt_counts_users_by_plan_and_guests_by_address() {
     let app = Example::start(&mut Example::command("jwt"));

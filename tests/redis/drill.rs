@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
 use crate::support::logs::Logs;
-use crate::support::{App, Call, instances, pass, within};
+use crate::support::{App, Call, instances, pass, running_time, within};
 
 /// Drills share the machine with each other, but not with a test that saturates it.
 static MACHINE: RwLock<()> = RwLock::new(());
@@ -167,9 +167,11 @@ impl Drill {
 async fn steady(call: Call, path: &str, number: u32, stop: Arc<AtomicBool>) {
     let mut longest = LONGEST_FIRST_WAIT;
     for client in (number * 100_000..).take(100_000).take_while(|_| !stop.load(SeqCst)) {
-        let start = Instant::now();
-        let status = call.clone().client(client).status().await;
-        assert!(start.elapsed() < longest, "a request to {path} took {:?}", start.elapsed());
+        let call = call.clone().client(client);
+        let status = tokio::select! {
+            status = call.status() => status,
+            () = running_time(longest) => panic!("a request to {path} took over {longest:?}"),
+        };
         assert!(status == 200 || (status, path) == (503, "/closed"), "{status} from {path}");
         longest = LONGEST_WAIT;
         pass(5).await;

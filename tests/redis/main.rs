@@ -17,4 +17,5 @@ mod stalls;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(feature = "crypto")]
 mod tls;

@@ -19,9 +19,10 @@ use crate::support::logs::Logs;
 use crate::support::{App, in_another_process, pass};
 
 /// Sends requests for `path` over one connection until `end`, and counts those that pass.
+/// It sends one at least.
 async fn flood(port: u16, path: &str, end: Instant, passed: &AtomicU32) {
     let mut connection = BufReader::new(TcpStream::connect(("127.0.0.1", port)).await.unwrap());
-    while Instant::now() < end {
+    loop {
         connection
             .write_all(format!("HEAD {path} HTTP/1.1\r\nHost: a\r\n\r\n").as_bytes())
             .await
@@ -33,6 +34,9 @@ async fn flood(port: u16, path: &str, end: Instant, passed: &AtomicU32) {
         match &head[9..12] {
             "200" => drop(passed.fetch_add(1, SeqCst)),
             status => assert_eq!(status, "429"),
+        }
+        if Instant::now() >= end {
+            return;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Child processes and ports.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -50,7 +50,10 @@ pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..10_000).into());
     loop {
         let port = 10_000 + u16::try_from(NEXT.fetch_add(1, Ordering::Relaxed) % 10_000).unwrap();
-        if [port, port + 10_000].iter().all(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        // Not by binding it, since a child that another thread starts would keep that socket for a moment.
+        if [port, port + 10_000]
+            .iter()
+            .all(|&port| TcpStream::connect(("127.0.0.1", port)).is_err())
         {
             return port;
         }

@@ -5,7 +5,7 @@ pub(crate) mod exactness;
 pub(crate) mod logs;
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -225,12 +225,24 @@ pub(crate) async fn at_once(calls: impl IntoIterator<Item = Call>) -> Vec<(u16, 
     counts.into_iter().collect()
 }
 
-/// Asks until `done`, and panics if that takes more than `seconds`.
+/// Asks until `done`, and panics if that takes more than `seconds` of [`running_time`].
 pub(crate) async fn within(seconds: u64, what: &str, mut done: impl AsyncFnMut() -> bool) {
-    let start = Instant::now();
-    while !done().await {
-        assert!(start.elapsed() < Duration::from_secs(seconds), "not within {seconds} s: {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
+    for _ in 0..seconds * 1000 / STEP {
+        if done().await {
+            return;
+        }
+        pass(STEP).await;
+    }
+    panic!("not within {seconds} s: {what}");
+}
+
+/// In milliseconds.
+const STEP: u64 = 10;
+
+/// Waits in short steps. A busy machine stretches those as it does the work that is being timed.
+pub(crate) async fn running_time(time: Duration) {
+    for _ in 0..time.as_millis() / u128::from(STEP) {
+        pass(STEP).await;
     }
 }
 

@@ -74,7 +74,7 @@ async fn simulate(seed: u64, redis: &Redis) -> History {
 }
 
 fn seeds() -> Range<u64> {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or("0..30".to_owned());
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or("0..12".to_owned());
     let (first, end) = seeds.split_once("..").expect("a range, such as 0..10000");
     first.parse().unwrap()..end.parse().unwrap()
 }

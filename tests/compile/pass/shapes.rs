@@ -47,7 +47,8 @@ impl Api {
     }
 }
 
-fn main() {
+#[test]
+fn they_can_be_routed() {
     let methods = post(one_line).get(fallible).put(generic::<u8>).delete(Api::method);
     let _: Router = Router::new().route("/", methods).with_state(1_u8);
 }
