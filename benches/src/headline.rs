@@ -66,16 +66,21 @@ fn loads() -> Vec<(&'static str, Load, Contenders)> {
 }
 
 /// The limiter is installed with `.layer(limiter)`, and a header names the client.
-fn by_header(loads: [Load; 3]) -> [(&'static str, Load, Contenders); 3] {
+fn by_header(loads: [Load; 3]) -> [(&'static str, Load, Contenders); 4] {
     let [hot, flood, many] = loads.map(|load| Load { by_header: true, ..load });
     let on = |ours: Ours, store| (OURS, ours.layered_by_header().on(store));
     let large = on(Ours::handler("billion_by_header", ours::billion_by_header), Store::Redis);
     let small = on(Ours::handler("hundred_by_header", ours::hundred_by_header), Store::Redis);
     let local = on(Ours::handler("thousand_by_header", ours::thousand_by_header), Store::Memory);
+    let floor = limit!(100, per = "60s", key = "header(x-api-key)", name = "floor_by_header");
+    let router =
+        Router::new().route("/", get(ours::billion_by_header)).layer(RateLimitLayer::new(&floor));
+    let layered = on(Ours::router("floor_by_header", router), Store::Redis);
     let peer = |count| (CRATE, peers::tower_rate_limit_redis(count));
     [
         ("One hot key, by header", hot, vec![large, peer(PEERS_LARGEST)]),
         ("Refused flood, by header", flood, vec![small, peer(100)]),
+        ("Refused flood at a layer, by header", flood, vec![layered, peer(100)]),
         (
             "In memory, by header",
             many,

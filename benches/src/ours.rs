@@ -51,6 +51,9 @@ impl Ours {
 
     /// The plain limit, which is sent the same requests as this one.
     pub(crate) fn baseline(&self) -> Self {
+        if self.is_layered {
+            return Self::handler("thousand_by_header", thousand_by_header).layered_by_header();
+        }
         Self { keyed: self.keyed, ..Self::plain() }
     }
 
@@ -69,7 +72,7 @@ impl Ours {
 
     /// Installed with `.layer(limiter)`, for a limit that counts by `X-Api-Key`.
     pub(crate) fn layered_by_header(self) -> Self {
-        Self { is_layered: true, ..self.by_caller(Caller::new) }
+        Self { is_layered: true, keyed: true, ..self.by_caller(Caller::new) }
     }
 
     pub(crate) fn with_limiter(self, limiter: fn(Option<&str>) -> Builder) -> Self {

@@ -72,6 +72,12 @@ fn stacked() -> Ours {
     attribute!("stacked": (1000, per = "60s") (10_000, per = "1h") (100_000, per = "1d", algo = "fixed"))
 }
 
+fn stacked_by_header() -> Ours {
+    attribute!("stacked_by_header": (1000, per = "60s", key = "header(x-api-key)")
+        (10_000, per = "1h", key = "header(x-api-key)")
+        (100_000, per = "1d", algo = "fixed", key = "header(x-api-key)"))
+}
+
 type Row = (String, Ours);
 
 fn rows<const N: usize>(rows: [(&str, Ours); N]) -> Vec<Row> {
@@ -128,6 +134,7 @@ fn amendments() -> Vec<Row> {
         ("`charge_on` with `ban`", attribute!("login": (1000, per = "60s", charge_on = "401", ban = "15m")).leaving(0)),
         ("`reset_on`, every time", attribute!("reset": (1000, per = "60s", key_by = peer.ip(), reset_on = "2xx") |peer: Peer|).leaving(0)),
         ("three stacked limits, attribute", stacked()),
+        ("three stacked limits, by header", stacked_by_header().layered_by_header()),
         ("three stacked limits, direct call", Ours::handler("first", stacked_call)),
     ])
 }

@@ -48,6 +48,12 @@ impl CounterKey {
         }
     }
 
+    /// Six bytes of the client's hash, which all its counters share.
+    pub(crate) fn client(&self) -> (Tag, u32) {
+        let [.., a, b, c, d] = self.id.bytes();
+        (self.tag, u32::from_be_bytes([a, b, c, d]) ^ u32::from_be_bytes(self.budget.0))
+    }
+
     /// Spreads counters evenly over up to 65,536 things that they share.
     pub(crate) fn stripe(&self, stripes: usize) -> usize {
         let [.., high, low] = self.id.bytes();

@@ -32,6 +32,13 @@ pub(super) trait Facts {
     /// The value of one source of an alternative. `None` if it is absent.
     fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified>;
 
+    /// The client that this alternative is known to name.
+    fn recall(&self, _sources: &[Source]) -> Option<Client> {
+        None
+    }
+
+    fn remember(&mut self, _client: Client, _sources: &'static [Source]) {}
+
     /// The plan of a client that is counted by this alternative.
     fn plan(&mut self, sources: &[Source]) -> Result<Option<&str>, Unidentified>;
 }
@@ -66,9 +73,11 @@ impl Identities {
         let declared = &limit.0.declared;
         let mut missing = SmallVec::new();
         'alternatives: for sources in alternatives {
-            let mut client = Client::default();
             let mut label = self.wants_labels.then(Arc::<Label>::default);
-            for (index, &source) in sources.iter().enumerate() {
+            // A label depends on the limit too.
+            let known = facts.recall(sources).filter(|_| label.is_none());
+            let mut client = known.unwrap_or_default();
+            for (index, &source) in sources.iter().enumerate().filter(|_| known.is_none()) {
                 let fact = facts.fact(sources, index)?;
                 let extended = fact.as_ref().and_then(|fact| self.extend(client, source, fact));
                 let Some((fact, extended)) = fact.zip(extended) else {
@@ -80,6 +89,7 @@ impl Identities {
                     Arc::make_mut(label).0.push(self.describe(source, &fact, declared.show_key));
                 }
             }
+            facts.remember(client, sources);
             let plan = if declared.plans.is_empty() { None } else { facts.plan(sources)? };
             let plan = plan.and_then(|plan| declared.plan(plan));
             return Ok((Identity { client, is_concealed: false, label, plan }, sources));

@@ -53,9 +53,22 @@ pub(crate) struct RequestFacts<'a> {
     address: Option<IpAddr>,
     api_key: OnceCell<KeyAnswer>,
     lacked_caller: Cell<bool>,
+    /// The last client, and the alternative that named it. Stacked limits mostly share one, and hashing
+    /// it once makes three of them a tenth faster.
+    last: Option<(Client, &'static [Source])>,
 }
 
 impl Facts for RequestFacts<'_> {
+    #[inline]
+    fn recall(&self, sources: &[Source]) -> Option<Client> {
+        self.last.filter(|(_, last)| *last == sources).map(|(client, _)| client)
+    }
+
+    #[inline]
+    fn remember(&mut self, client: Client, sources: &'static [Source]) {
+        self.last = Some((client, sources));
+    }
+
     #[inline]
     fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified> {
         Ok(match sources[index] {
@@ -101,7 +114,14 @@ impl<'a> RequestFacts<'a> {
 
     fn of(identities: &'a Identities, head: Head<'a>, known: KnownFacts) -> Self {
         let api_key = known.api_key.map_or_else(OnceCell::new, OnceCell::from);
-        Self { identities, head, address: known.address, api_key, lacked_caller: false.into() }
+        Self {
+            identities,
+            head,
+            address: known.address,
+            api_key,
+            lacked_caller: false.into(),
+            last: None,
+        }
     }
 
     pub(crate) fn into_known(self) -> KnownFacts {

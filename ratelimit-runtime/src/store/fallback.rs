@@ -80,7 +80,7 @@ impl Fallback {
                 weight: Weight::of(terms, reading),
                 budget: op.key.budget,
             };
-            let mut shard = self.last_seen.lock(self.last_seen.shard_of(op.key.id));
+            let mut shard = self.last_seen.lock(self.last_seen.shard_of(&op.key));
             if shard.change(op.key.id, now, |old| *old = row()).is_none() {
                 shard.add(op.key.id, row(), now);
             }
@@ -93,7 +93,7 @@ impl Fallback {
         if terms.algorithm == Algorithm::Concurrent {
             return;
         }
-        let mut shard = self.last_seen.lock(self.last_seen.shard_of(op.key.id));
+        let mut shard = self.last_seen.lock(self.last_seen.shard_of(&op.key));
         let now = self.now();
         let followed = shard.change(op.key.id, now, |row| {
             let seen = &mut row.value;
@@ -132,7 +132,7 @@ impl Fallback {
     /// Follows a pause, an unban or a reset. Its terms may not be the client's, so the counter must
     /// not catch up under them.
     pub(super) fn operate(&self, op: &Op) {
-        let mut shard = self.last_seen.lock(self.last_seen.shard_of(op.key.id));
+        let mut shard = self.last_seen.lock(self.last_seen.shard_of(&op.key));
         let now = self.now();
         if op.action == Action::Reset {
             shard.remove(op.key.id, now);
@@ -145,7 +145,7 @@ impl Fallback {
     pub(super) fn run(&self, ops: &[Op]) -> Readings {
         for op in ops {
             // Held until the counter has caught up, so that a parallel check cannot get ahead.
-            let mut shard = self.last_seen.lock(self.last_seen.shard_of(op.key.id));
+            let mut shard = self.last_seen.lock(self.last_seen.shard_of(&op.key));
             if let Some(seen) = shard.remove(op.key.id, self.now()) {
                 self.catch_up(op, &seen);
             }

@@ -98,7 +98,7 @@ impl MemoryStore {
             return smallvec![self.with_counter(op, clock, |c, now| c.apply(op, now, false))];
         }
         // Locking in ascending order rules out a deadlock.
-        let shard_of = |op: &Op| self.counters.shard_of(op.key.id);
+        let shard_of = |op: &Op| self.counters.shard_of(&op.key);
         let mut numbers: SmallVec<[usize; 4]> = check.iter().map(shard_of).collect();
         numbers.sort_unstable();
         numbers.dedup();
@@ -124,7 +124,7 @@ impl MemoryStore {
         clock: impl FnOnce() -> Moment,
         mut change: impl FnMut(&mut Counter, Moment) -> Reading,
     ) -> Reading {
-        let mut shard = self.counters.lock(self.counters.shard_of(op.key.id));
+        let mut shard = self.counters.lock(self.counters.shard_of(&op.key));
         let now = clock();
         update(&mut shard, op, now, |counter| change(counter, now))
     }

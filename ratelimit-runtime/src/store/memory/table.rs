@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::algorithm::{BudgetTag, Reading, Terms, Verdict};
+use crate::algorithm::{BudgetTag, CounterKey, Reading, Terms, Verdict};
 use crate::digest::Digest;
 use crate::observe;
 use crate::quantity::{Micros, Moment};
@@ -108,9 +108,11 @@ impl<V: HeapSize> Table<V> {
         Self { shards: (0..count).map(shard).collect(), spreader: RandomState::default() }
     }
 
+    /// A client's counters share a shard, so that a stack of limits takes one lock.
     #[allow(clippy::cast_possible_truncation, reason = "the result is below the number of shards")]
-    pub(crate) fn shard_of(&self, id: Digest) -> usize {
-        ((u128::from(self.spreader.hash_one(id)) * self.shards.len() as u128) >> 64) as usize
+    pub(crate) fn shard_of(&self, key: &CounterKey) -> usize {
+        ((u128::from(self.spreader.hash_one(key.client())) * self.shards.len() as u128) >> 64)
+            as usize
     }
 
     pub(crate) fn lock(&self, shard: usize) -> MutexGuard<'_, Shard<V>> {
