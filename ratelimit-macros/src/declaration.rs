@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use ratelimit_syntax::{Per, Unit, choice, nearest, zone};
+use ratelimit_syntax::key::{self, Alternative, Kind};
+use ratelimit_syntax::{
+    MAX_COUNT, MAX_IN_FLIGHT, ONLY_A_BUCKET_BURSTS, Per, Unit, choice, nearest, zone,
+};
 use syn::{Expr, LitStr};
 
-use crate::key::{self, Alternative, Kind};
 use crate::mistakes::Mistakes;
 use crate::options::{Options, Written, missing};
 use crate::outcome::{self, ChargeOn, Statuses};
-use crate::values::{self, MAX_COUNT, Number, compact};
-
-const MAX_IN_FLIGHT: u64 = 10_000;
+use crate::values::{self, Number, compact};
 
 pub(crate) struct Declaration {
     pub(crate) count: Number,
@@ -105,7 +105,7 @@ impl Declaration {
                 .as_ref()
                 .and_then(|burst| mistakes.note(Number::read(&burst.value, "`burst`", 1..=most))),
             key: key.as_ref().and_then(|key| read_key(key, mistakes)).unwrap_or_default(),
-            name: name.as_ref().and_then(|name| name.text(values::name, mistakes)),
+            name: name.as_ref().and_then(|name| name.text(ratelimit_syntax::name, mistakes)),
             on_store_error: on_store_error
                 .as_ref()
                 .and_then(|mode| mode.text(|t| choice("mode", t, &MODES), mistakes)),
@@ -148,9 +148,7 @@ impl Declaration {
         if let Some(burst) = &options.burst
             && self.algorithm != Algorithm::TokenBucket
         {
-            let message =
-                "only a token bucket has a `burst`; add `algo = \"token_bucket\"`, or remove it";
-            mistakes.add(&burst.name, message);
+            mistakes.add(&burst.name, ONLY_A_BUCKET_BURSTS);
         }
         if let Some(key_by) = &options.key_by
             && self.key.first().is_some_and(|key| key.is_only(Kind::Global))

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
+use ratelimit_syntax::key::{Alternative, Kind};
 use syn::spanned::Spanned;
 use syn::{Expr, Member};
 
 use crate::declaration::{Declaration, Window};
-use crate::key::{Alternative, Kind};
+
 use crate::outcome::{ChargeOn, Statuses};
 use crate::rule::{Budget, Place, Rule};
 use crate::values::Number;

@@ -7,7 +7,7 @@ mod debug_handler;
 mod declaration;
 mod expand;
 mod handler;
-mod key;
+
 mod mistakes;
 mod options;
 mod outcome;

@@ -2,15 +2,17 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
+use ratelimit_syntax::MAX_COUNT;
+use ratelimit_syntax::key::Kind;
 use syn::Expr;
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 
 use crate::declaration::Declaration;
-use crate::key::Kind;
+
 use crate::mistakes::Mistakes;
 use crate::options::{Options, Scope, Written};
-use crate::values::{MAX_COUNT, Number, compact};
+use crate::values::{Number, compact};
 
 /// A stage travels to Redis in one call, whose keys are numbered in one byte.
 const MAX_STACK: usize = 32;

@@ -24,12 +24,8 @@ impl Number {
             Expr::Unary(unary) if matches!(unary.op, UnOp::Neg(_)) => None,
             _ => return Ok(Self::Expression(value.clone())),
         };
-        literal.filter(|number| range.contains(number)).map(Self::Literal).ok_or_else(|| {
-            let (least, most) = range.into_inner();
-            let most = if most == MAX_COUNT { "10^12".to_owned() } else { most.to_string() };
-            let message = format!("{what} must be a whole number from {least} to {most}");
-            syn::Error::new_spanned(value, message)
-        })
+        let number = ratelimit_syntax::number(what, literal, range);
+        number.map(Self::Literal).map_err(|message| syn::Error::new_spanned(value, message))
     }
 
     pub(crate) fn literal(&self) -> Option<u64> {
@@ -49,8 +45,6 @@ impl ToTokens for Number {
     }
 }
 
-pub(crate) const MAX_COUNT: u64 = 1_000_000_000_000;
-
 /// Reads a string literal with `read`, whose complaint lands on the literal.
 pub(crate) fn text<T>(
     value: &Expr,
@@ -62,16 +56,6 @@ pub(crate) fn text<T>(
         _ => Err(format!("expected a string literal, as in `{example}`")),
     };
     result.map_err(|message| syn::Error::new_spanned(value, message))
-}
-
-/// A name goes into Redis keys, headers and metric labels without escaping.
-pub(crate) fn name(written: &str) -> Result<String, String> {
-    let plain = written.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/".contains(c));
-    if plain && (1..=64).contains(&written.len()) {
-        Ok(written.to_owned())
-    } else {
-        Err("a name is 1 to 64 ASCII letters, digits and `-_.:/`, as in `\"sign-up\"`".to_owned())
-    }
 }
 
 /// What a limit's own headers end in.

@@ -13,9 +13,9 @@ impl Units {
     pub(crate) const ZERO: Self = Self(0);
     pub(crate) const ONE: Self = Self(1);
     /// The largest count or burst.
-    pub(crate) const MAX_COUNT: Self = Self(1_000_000_000_000);
+    pub(crate) const MAX_COUNT: Self = Self(ratelimit_syntax::MAX_COUNT);
     /// The largest count of a `concurrent` limit.
-    pub(crate) const MAX_IN_FLIGHT: Self = Self(10_000);
+    pub(crate) const MAX_IN_FLIGHT: Self = Self(ratelimit_syntax::MAX_IN_FLIGHT);
     /// The largest cost or debt. It is above every count, and fits five bytes.
     pub(crate) const MAX: Self = Self((1 << 40) - 1);
 

@@ -32,9 +32,14 @@ pub fn duration(written: &str) -> Result<Duration, String> {
             "`{written}` is not a duration; write one like \"500ms\", \"60s\", \"1h30m\" or \"1d\""
         ),
     })?;
+    window(duration)
+}
+
+/// Checks that a duration can be a window.
+pub fn window(duration: Duration) -> Result<Duration, String> {
     if !(Duration::from_millis(1)..=LONGEST_DURATION).contains(&duration) {
         Err(out_of_range())
-    } else if duration.subsec_nanos() % 1_000_000 != 0 {
+    } else if !duration.subsec_nanos().is_multiple_of(1_000_000) {
         Err("a duration must be a whole number of milliseconds".to_owned())
     } else {
         Ok(duration)

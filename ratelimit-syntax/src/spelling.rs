@@ -33,3 +33,17 @@ pub fn unknown(kind: &str, written: &str, candidates: &[&str]) -> String {
         None => format!("unknown {kind} `{written}`; use one of `{}`", candidates.join("`, `")),
     }
 }
+
+/// A name in lowercase, with one `_` for whatever stands between its words. The environment can
+/// spell a name no other way.
+#[must_use]
+pub fn canonical(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_").to_lowercase()
+}
+
+/// Whether one slip at most lies between the two, apart from letter case and punctuation.
+#[must_use]
+pub fn is_one_edit_from(written: &str, name: &str) -> bool {
+    strsim::damerau_levenshtein(&canonical(written), &canonical(name)) <= 1
+}

@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 
-use ratelimit_syntax::nearest;
+use ratelimit_syntax::{canonical, nearest};
 
 use super::limits::{self, FIELDS, Limits};
 use super::settings::{self, Written};
-use super::value::{Setting, canonical};
+use super::value::Setting;
 use crate::error::Error;
 use crate::limit::Limit;
 

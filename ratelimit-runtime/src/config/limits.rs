@@ -1,8 +1,8 @@
 //! The settings under `limits`.
 
-use ratelimit_syntax::unknown;
+use ratelimit_syntax::{canonical, unknown};
 
-use super::value::{Setting, canonical};
+use super::value::Setting;
 use crate::error::{Error, ErrorKind};
 use crate::limit::{Limit, LimitSettings, registry};
 use crate::quantity::Units;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ratelimit_syntax::{duration, unknown};
+use ratelimit_syntax::{canonical, duration, unknown};
 use serde_json::{Map, Value};
 
 use super::limits::{self, Limits};
-use super::value::{Setting, canonical};
+use super::value::Setting;
 use crate::error::Error;
 use crate::http::HeaderStyle;
 use crate::limit::OnStoreError;

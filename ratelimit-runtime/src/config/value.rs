@@ -4,6 +4,7 @@
 
 use std::str::FromStr;
 
+use ratelimit_syntax::canonical;
 use serde_json::Value;
 
 use crate::error::Error;
@@ -87,11 +88,4 @@ fn text(value: &Value) -> Option<String> {
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         Value::Null | Value::Array(_) | Value::Object(_) => None,
     }
-}
-
-/// A name in lowercase, with one `_` for whatever stands between its words. The environment can
-/// spell a name no other way.
-pub(super) fn canonical(name: &str) -> String {
-    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("_").to_lowercase()
 }

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use ratelimit_syntax::choice;
+use crate::choice;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+/// The word of a source.
+#[allow(missing_docs, reason = "the names say it")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
     Ip,
     ApiKey,
     User,
@@ -29,16 +31,21 @@ const KINDS: [(&str, Kind); 9] = [
     ("global", Kind::Global),
 ];
 
-#[derive(PartialEq, Eq)]
-pub(crate) struct Source {
-    pub(crate) kind: Kind,
-    pub(crate) argument: Option<String>,
+/// One value that says who the client is.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// What it reads.
+    pub kind: Kind,
+    /// What stands in its parentheses.
+    pub argument: Option<String>,
 }
 
-#[derive(PartialEq, Eq)]
-pub(crate) struct Alternative(pub(crate) Vec<Source>);
+/// Sources that must all be present.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Alternative(pub Vec<Source>);
 
-pub(crate) fn read(written: &str) -> Result<Vec<Alternative>, String> {
+/// Reads a whole key.
+pub fn read(written: &str) -> Result<Vec<Alternative>, String> {
     let mut alternatives: Vec<Alternative> = Vec::new();
     for part in written.split('|') {
         let alternative = Alternative::read(part)?;
@@ -81,13 +88,16 @@ impl Alternative {
     }
 
     /// Whether it can tell one account from another.
-    pub(crate) fn can_name_an_account(&self) -> bool {
+    #[must_use]
+    pub fn can_name_an_account(&self) -> bool {
         self.0.iter().any(|source| {
             !matches!(source.kind, Kind::Ip | Kind::Tenant | Kind::Route | Kind::Global)
         })
     }
 
-    pub(crate) fn is_only(&self, kind: Kind) -> bool {
+    /// Whether it has this source and no other.
+    #[must_use]
+    pub fn is_only(&self, kind: Kind) -> bool {
         matches!(&self.0[..], [source] if source.kind == kind)
     }
 }
