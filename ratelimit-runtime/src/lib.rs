@@ -56,7 +56,7 @@ pub use self::http::{
     ResponseFuture, WithLimiter,
 };
 pub use self::identity::{Caller, Key, PeerAddress, ToKey};
-pub use self::limit::{Limit, OnStoreError, Quota};
+pub use self::limit::{Limit, LimitBuilder, OnStoreError, Quota};
 #[cfg(feature = "utoipa")]
 pub use self::limiter::TooManyRequests;
 pub use self::limiter::{

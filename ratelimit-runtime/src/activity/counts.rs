@@ -74,6 +74,7 @@ impl Activity {
         self: &Arc<Self>,
         limit: Limit,
         key: &CounterKey,
+        client: StoredClient,
         label: &Label,
         is_refused: bool,
     ) {
@@ -86,9 +87,9 @@ impl Activity {
             latest.limits.entry(limit.0.names().name_digest).or_insert((limit, [0; 2]));
         counts[usize::from(is_refused)] += 1;
         if let Some([requests, refusals]) = &mut latest.sketches {
-            requests.count(key, limit, label);
+            requests.count(key, client, limit, label);
             if is_refused {
-                refusals.count(key, limit, label);
+                refusals.count(key, client, limit, label);
             }
         }
         drop(latest);
@@ -169,10 +170,10 @@ impl History {
             sums
         });
         let row = |&counter: &Digest| {
-            let Tally { limit, label, count } =
+            let Tally { limit, client, label, count } =
                 requests.get(&counter).or(refusals.get(&counter))?.clone();
             let refused = refusals.get(&counter).map_or(0, |tally| tally.count);
-            let client = StoredClient(counter ^ limit.0.names().budget_id);
+
             Some(ReportedClient {
                 limit: limit.name().to_owned(),
                 counter,

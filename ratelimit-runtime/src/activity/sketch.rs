@@ -6,7 +6,7 @@
 
 use crate::algorithm::CounterKey;
 use crate::digest::Digest;
-use crate::identity::Label;
+use crate::identity::{Label, StoredClient};
 use crate::limit::Limit;
 
 const SUMMARIES: usize = 256;
@@ -24,6 +24,7 @@ struct Summary {
 #[derive(Clone)]
 pub(super) struct Tally {
     pub(super) limit: Limit,
+    pub(super) client: StoredClient,
     pub(super) label: Label,
     pub(super) count: u64,
 }
@@ -33,7 +34,13 @@ impl Sketch {
         Self((0..SUMMARIES).map(|_| Summary::default()).collect())
     }
 
-    pub(super) fn count(&mut self, key: &CounterKey, limit: Limit, label: &Label) {
+    pub(super) fn count(
+        &mut self,
+        key: &CounterKey,
+        client: StoredClient,
+        limit: Limit,
+        label: &Label,
+    ) {
         let Summary { ids, votes, tallies } = &mut self.0[key.stripe(SUMMARIES)];
         if let Some(place) = ids.iter().position(|&id| id == key.id)
             && let Some(tally) = &mut tallies[place]
@@ -43,7 +50,7 @@ impl Sketch {
         } else if let Some(place) = votes.iter().position(|&votes| votes == 0) {
             ids[place] = key.id;
             votes[place] = 1;
-            tallies[place] = Some(Tally { limit, label: label.clone(), count: 1 });
+            tallies[place] = Some(Tally { limit, client, label: label.clone(), count: 1 });
         } else {
             *votes = votes.map(|votes| votes - 1);
         }

@@ -30,7 +30,7 @@ impl RateLimiter {
     ///
     /// | Request | Body | Does |
     /// |---|---|---|
-    /// | `GET /limits` | | [`Limit::all`](crate::Limit::all), as configured |
+    /// | `GET /limits` | | [`Limit::all`](crate::Limit::all) and the built limits, as configured |
     /// | `GET /health` | | [`health`](Self::health) |
     /// | `GET /overrides` | | [`overrides`](Self::overrides) |
     /// | `PUT /overrides` | an [`Override`] | [`set_override`](Self::set_override) |

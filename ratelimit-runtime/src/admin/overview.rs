@@ -1,30 +1,36 @@
 //! All that the admin page shows, in one answer.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use serde_json::{Value, json};
 
 use crate::activity::{Report, STEP, STEPS, TopClient};
-use crate::limit::Limit;
+use crate::algorithm::Algorithm;
+use crate::limit::{Configured, Limit};
 use crate::limiter::RateLimiter;
 
 pub(super) fn limits(limiter: &RateLimiter) -> Vec<Value> {
-    let describe = |limit: &Limit| {
-        let limit = limiter.configured(*limit);
+    let limits = &limiter.0.limits;
+    let describe = |limit: Limit, configured: &Configured| {
         let (file, line) = limit.location();
-        let declared = &limit.0.declared;
+        let Configured { algorithm, window, calendar, .. } = *configured;
+        let has_window = algorithm != Algorithm::Concurrent && calendar.is_none();
         json!({
             "name": limit.name(),
-            "count": limit.count(),
-            "window_seconds": limit.window().map(|window| window.as_secs_f64()),
-            "period": declared.calendar.map(ToString::to_string),
-            "algorithm": limit.algorithm(),
+            "count": configured.count.get(),
+            "window_seconds": has_window.then(|| Duration::from(window).as_secs_f64()),
+            "period": calendar.map(ToString::to_string),
+            "algorithm": algorithm,
             "key": limit.key(),
-            "plans": declared.plans.iter().map(|plan| plan.name).collect::<Vec<_>>(),
+            "plans": configured.plans.iter().map(|plan| &plan.name).collect::<Vec<_>>(),
             "location": format!("{file}:{line}"),
         })
     };
-    Limit::all().iter().map(describe).collect()
+    let all = limits.all().into_iter();
+    all.map(|limit| limits.with_configured(limit, |configured| describe(limit, configured)))
+        .collect()
 }
 
 pub(super) async fn overview(State(limiter): State<RateLimiter>) -> Json<Value> {

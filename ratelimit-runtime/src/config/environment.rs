@@ -12,12 +12,15 @@ use crate::limit::Limit;
 
 const PREFIX: &str = "ratelimit_";
 
-pub(super) fn read(
-    variables: impl Iterator<Item = (OsString, OsString)>,
-) -> Result<Written, Error> {
+/// The variables that are ours.
+pub(super) fn variables() -> Vec<(String, OsString)> {
+    let all = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value));
+    all.filter(|(name, _)| canonical(name).starts_with(PREFIX)).collect()
+}
+
+pub(super) fn read(variables: Vec<(String, OsString)>) -> Result<Written, Error> {
     let mut written = Written::new("RATELIMIT_STORE");
     for (name, value) in variables {
-        let name = name.to_string_lossy().into_owned();
         let canonical = canonical(&name);
         let Some(key) = canonical.strip_prefix(PREFIX) else { continue };
         let Ok(value) = value.into_string() else {
@@ -67,12 +70,8 @@ fn set_limit(limits: &mut Limits, key: &str, setting: &Setting) -> Result<(), Er
     let Some((name, field)) = known.or_else(|| splits.next()) else {
         return Err(unknown(&format!("limits_{key}"), setting));
     };
-    let limit = limits::find(name, setting)?;
     // An exact match is no proof here, since a variable cannot tell `a-b` from `a_b`.
-    let is_other = |other: &&Limit| other.name() != limit.name() && canonical(other.name()) == name;
-    if let Some(other) = Limit::all().iter().find(is_other) {
-        return Err(setting.mistake(format!("it could mean {limit} or {other}")));
-    }
+    let limit = limits::only_alike(name, setting)?.unwrap_or(name);
     match field.strip_prefix("plans_") {
         Some(plan) => limits.set_plan(limit, plan, setting),
         None => limits.set(limit, field, setting),

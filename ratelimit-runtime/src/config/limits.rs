@@ -3,24 +3,18 @@
 use ratelimit_syntax::{canonical, unknown};
 
 use super::value::Setting;
-use crate::error::{Error, ErrorKind};
-use crate::limit::{Limit, LimitSettings, registry};
+use crate::error::Error;
+use crate::limit::{ConfiguredPlan, Limit, LimitSettings};
 use crate::quantity::Units;
 
 pub(super) const FIELDS: [&str; 5] = ["count", "per", "zone", "burst", "plans"];
 
-/// By the name of their limit.
 #[derive(Default)]
-pub(super) struct Limits(pub(super) Vec<(&'static str, LimitSettings)>);
+pub(super) struct Limits(pub(super) Vec<LimitSettings>);
 
 impl Limits {
-    pub(super) fn set(
-        &mut self,
-        limit: Limit,
-        field: &str,
-        setting: &Setting,
-    ) -> Result<(), Error> {
-        let settings = self.of(limit);
+    pub(super) fn set(&mut self, limit: &str, field: &str, setting: &Setting) -> Result<(), Error> {
+        let settings = self.of(limit, setting);
         let is_repeated = match &*canonical(field) {
             field if FIELDS.contains(&field) && setting.is_blank() => false,
             "count" => settings.count.replace(count(setting, 1)?).is_some(),
@@ -38,51 +32,52 @@ impl Limits {
 
     pub(super) fn set_plan(
         &mut self,
-        limit: Limit,
+        limit: &str,
         plan: &str,
         count: &Setting,
     ) -> Result<(), Error> {
         if count.is_blank() {
             return Ok(());
         }
-        let listed = || limit.0.declared.plans.iter().map(|plan| plan.name);
-        let exact = listed().find(|name| name.eq_ignore_ascii_case(plan));
-        let alike = || listed().find(|name| canonical(name) == canonical(plan));
-        let plan = exact.or_else(alike).unwrap_or(plan);
-        let plans = &mut self.of(limit).plans;
-        if plans.iter().any(|(earlier, _)| earlier.eq_ignore_ascii_case(plan)) {
+        let plans = &mut self.of(limit, count).plans;
+        if plans.iter().any(|earlier| earlier.name.eq_ignore_ascii_case(plan)) {
             return Err(count.mistake("it is given twice"));
         }
         let is_unlimited = count.text()?.eq_ignore_ascii_case("unlimited");
-        plans.push((
-            plan.to_owned(),
-            if is_unlimited { None } else { Some(self::count(count, 0)?) },
-        ));
+        let count = if is_unlimited { None } else { Some(self::count(count, 0)?) };
+        plans.push(ConfiguredPlan { name: plan.to_owned(), count });
         Ok(())
     }
 
-    fn of(&mut self, limit: Limit) -> &mut LimitSettings {
-        let found = self.0.iter().position(|(name, _)| *name == limit.name());
-        let index = found.unwrap_or_else(|| {
-            self.0.push((limit.name(), LimitSettings::default()));
-            self.0.len() - 1
-        });
-        &mut self.0[index].1
+    fn of(&mut self, limit: &str, setting: &Setting) -> &mut LimitSettings {
+        let index =
+            self.0.iter().position(|settings| settings.limit == limit).unwrap_or_else(|| {
+                self.0.push(LimitSettings {
+                    limit: limit.to_owned(),
+                    setting: setting.name.clone(),
+                    ..LimitSettings::default()
+                });
+                self.0.len() - 1
+            });
+        &mut self.0[index]
     }
 }
 
-/// The limit that `setting` calls `name`.
-pub(super) fn find(name: &str, setting: &Setting) -> Result<Limit, Error> {
+/// The name of the declared limit that `setting` calls `name`. Any other name stays as it is written.
+pub(super) fn spell<'a>(name: &'a str, setting: &Setting) -> Result<&'a str, Error> {
+    if Limit::all().iter().any(|limit| limit.name() == name) {
+        return Ok(name);
+    }
+    Ok(only_alike(name, setting)?.unwrap_or(name))
+}
+
+/// The declared limit whose name differs at most in letter case and punctuation.
+pub(super) fn only_alike(name: &str, setting: &Setting) -> Result<Option<&'static str>, Error> {
     let mut alike = Limit::all().iter().filter(|limit| canonical(limit.name()) == canonical(name));
-    match (registry::find(name), alike.next()) {
-        (Ok(limit), _) => Ok(limit),
-        (Err(_), Some(&first)) => match alike.find(|other| other.name() != first.name()) {
-            Some(other) => Err(setting.mistake(format!("it could mean {first} or {other}"))),
-            None => Ok(first),
-        },
-        (Err(error), None) => {
-            Err(Error::new(ErrorKind::UnknownLimit, setting.mistake(error).to_string()))
-        }
+    let Some(first) = alike.next() else { return Ok(None) };
+    match alike.find(|other| other.name() != first.name()) {
+        Some(other) => Err(setting.mistake(format!("it could mean {first} or {other}"))),
+        None => Ok(Some(first.name())),
     }
 }
 

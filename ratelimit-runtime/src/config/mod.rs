@@ -8,11 +8,13 @@ mod limits;
 mod settings;
 mod value;
 
+use std::ffi::OsString;
 use std::fmt;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use self::settings::Written;
 use crate::error::Error;
 use crate::limiter::{Builder, RateLimiter, StoreChoice};
 
@@ -39,7 +41,7 @@ use crate::limiter::{Builder, RateLimiter, StoreChoice};
 ///
 /// | Setting | Value |
 /// |---|---|
-/// | `store`, which is required | `"memory"`, or a URL as for [`RateLimiter::redis`] |
+/// | `store`, which is required | `"memory"`, a URL as for [`RateLimiter::redis`], or `"off"` for [`RateLimiter::disabled`] |
 /// | `scale` | A factor on every count, burst and plan, such as `5` or `0.5` |
 /// | `limits.NAME` | A table of `count`, `per`, `zone`, `burst` and `plans`, as in the attribute |
 /// | `deadline`, `slot_lease` | A duration, as in the attribute: `"250ms"` |
@@ -54,34 +56,83 @@ use crate::limiter::{Builder, RateLimiter, StoreChoice};
 ///
 /// All but the first three mean what the builder's method of that name does.
 #[derive(Clone, Default, Deserialize)]
-#[serde(transparent)]
-pub struct Config(Map<String, Value>);
+#[serde(from = "Map<String, Value>")]
+pub struct Config {
+    table: Map<String, Value>,
+    /// `None` unless `with_env` was called.
+    variables: Option<Vec<(String, OsString)>>,
+}
+
+#[doc(hidden)]
+impl From<Map<String, Value>> for Config {
+    fn from(table: Map<String, Value>) -> Self {
+        Self { table, variables: None }
+    }
+}
+
+impl Config {
+    /// Reads the variables of [`RateLimiter::from_env`] now, and puts them over these settings. A
+    /// variable for a limit's count or for one plan leaves that limit's other settings as they are.
+    #[must_use]
+    pub fn with_env(self) -> Self {
+        Self { variables: Some(environment::variables()), ..self }
+    }
+
+    fn read(self) -> Result<Written, Error> {
+        let file = settings::of_table(self.table)?;
+        Ok(match self.variables {
+            Some(variables) => file.under(environment::read(variables)?),
+            None => file,
+        })
+    }
+}
 
 impl RateLimiter {
     /// Begins a builder with these settings. Its methods can add to them, as a verifier must.
     ///
-    /// [`Builder::build`] fails if a setting or a limit is unknown, a value is wrong, or no `store`
-    /// is named.
+    /// [`Builder::build`] fails if a setting is unknown, a value is wrong, or no `store` is named. An unknown
+    /// limit is a warning, unless it is one edit from the name of a known one.
     pub fn from_config(config: Config) -> Builder {
-        or_mistake(settings::of_table(config.0).and_then(settings::Written::builder))
+        let builder = config.read().and_then(Written::builder);
+        builder.unwrap_or_else(|mistake| Builder::new(StoreChoice::Misconfigured(mistake)))
     }
 
     /// As [`from_config`](Self::from_config), with each setting of [`Config`] in a variable:
     /// `RATELIMIT_STORE`, `RATELIMIT_TRUSTED_PROXIES`, `RATELIMIT_LIMITS_API_COUNT`,
     /// `RATELIMIT_LIMITS_API_PLANS_PRO`. An empty variable is as if it were not set.
     pub fn from_env() -> Builder {
-        or_mistake(environment::read(std::env::vars_os()).and_then(settings::Written::builder))
+        Self::from_config(Config::default().with_env())
     }
-}
 
-fn or_mistake(builder: Result<Builder, Error>) -> Builder {
-    builder.unwrap_or_else(|mistake| Builder::new(StoreChoice::Misconfigured(mistake)))
+    /// Replaces `scale` and `limits` on this instance, for all its clones. A limit whose window stays keeps
+    /// what its clients have used, and one that `config` leaves out is as declared again.
+    ///
+    /// # Errors
+    ///
+    /// If `config` is wrong, or any other setting differs from the `Config` that the limiter was built
+    /// with. Nothing has changed then.
+    pub fn reload(&self, config: Config) -> Result<(), Error> {
+        let (tuning, settings) = config.read()?.split()?;
+        let built_with = &self.0.fixed_settings;
+        let mut names = settings.keys().chain(built_with.keys());
+        if let Some(name) = names.find(|&name| settings.get(name) != built_with.get(name)) {
+            return Err(Error::invalid(format!(
+                "the setting `{name}` differs from what the limiter was built with; only `scale` and \
+             `limits` can be reloaded, and the others need a restart"
+            )));
+        }
+        self.0.limits.retune(tuning)?;
+        if let Some(engine) = &self.0.engine {
+            engine.store.wakeups.send_to_all();
+        }
+        Ok(())
+    }
 }
 
 /// Leaves out the values, since any of them may be a misplaced password.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let settings: Vec<&String> = self.0.keys().collect();
+        let settings: Vec<&String> = self.table.keys().collect();
         f.debug_struct("Config").field("settings", &settings).finish_non_exhaustive()
     }
 }

@@ -7,10 +7,11 @@ use serde_json::{Map, Value};
 
 use super::limits::{self, Limits};
 use super::value::Setting;
+use crate::digest::Digest;
 use crate::error::Error;
 use crate::http::HeaderStyle;
-use crate::limit::OnStoreError;
-use crate::limiter::{Builder, Override, RateLimiter};
+use crate::limit::{OnStoreError, Tuning};
+use crate::limiter::{Builder, RateLimiter};
 use crate::quantity::Scale;
 
 type Apply = fn(Builder, &Setting) -> Result<Builder, Error>;
@@ -27,8 +28,7 @@ const SIMPLE: &[(&str, Apply)] = &[
     ("max_clients", |builder, value| Ok(builder.max_clients(value.number()?))),
     ("max_memory", |builder, value| Ok(builder.max_memory(value.number()?))),
     ("slot_lease", |builder, value| Ok(builder.slot_lease(value.read(duration)?))),
-    ("scale", scale),
-    ("overrides", |builder, value| Ok(builder.overrides(overrides(value)?))),
+    ("overrides", overrides),
     ("api_key_header", |builder, value| Ok(builder.api_key_header(value.text()?))),
     ("api_key_from_bearer", |builder, value| flag(builder, value, Builder::api_key_from_bearer)),
     ("trusted_proxies", trusted_proxies),
@@ -61,7 +61,7 @@ const STYLES: [(&str, HeaderStyle); 4] = [
 
 /// Of all settings but `limits`.
 pub(super) fn names() -> Vec<&'static str> {
-    SIMPLE.iter().map(|(name, _)| *name).chain(TLS).chain(["store"]).collect()
+    SIMPLE.iter().map(|(name, _)| *name).chain(TLS).chain(["store", "scale"]).collect()
 }
 
 /// The settings that have a known name and are not blank.
@@ -84,7 +84,7 @@ pub(super) fn of_table(table: Map<String, Value>) -> Result<Written, Error> {
             written.add(&key, setting)?;
         } else if !setting.is_blank() {
             for (name, fields) in setting.table()? {
-                let limit = limits::find(&name, &fields)?;
+                let limit = limits::spell(&name, &fields)?;
                 for (field, setting) in fields.table()? {
                     written.limits.set(limit, &field, &setting)?;
                 }
@@ -107,6 +107,21 @@ impl Written {
         earlier.map_or(Ok(()), |earlier| Err(earlier.mistake("it is given twice")))
     }
 
+    /// With what `later` says in place of what this does.
+    pub(super) fn under(mut self, later: Self) -> Self {
+        self.settings.extend(later.settings);
+        self.limits.0.extend(later.limits.0);
+        Self { store_name: later.store_name, ..self }
+    }
+
+    /// What can be reloaded, and a hash of each other setting.
+    pub(super) fn split(mut self) -> Result<(Tuning, BTreeMap<String, Digest>), Error> {
+        let read = |text: &str| Ok(Scale::try_from(text.parse().unwrap_or(f64::NAN))?);
+        let scale = self.settings.remove("scale").map(|scale| scale.read(read)).transpose()?;
+        let hashes = self.settings.into_iter().map(|(name, setting)| (name, setting.digest()));
+        Ok((Tuning { scale, limits: self.limits.0 }, hashes.collect()))
+    }
+
     pub(super) fn builder(self) -> Result<Builder, Error> {
         let mut builder = self.store()?;
         for (name, apply) in SIMPLE {
@@ -115,13 +130,14 @@ impl Written {
             }
         }
         builder = tls(builder, TLS.map(|name| self.settings.get(name)))?;
-        builder.limits = self.limits.0;
+        (builder.configuration.tuning, builder.configuration.fixed_settings) = self.split()?;
         Ok(builder)
     }
 
     /// No message quotes the value, which may hold a password.
     fn store(&self) -> Result<Builder, Error> {
-        const CHOICES: &str = "a URL like `redis://host:6379`, or `memory` for a single instance";
+        const CHOICES: &str =
+            "a URL like `redis://host:6379`, `memory` for a single instance, or `off`";
         let Some(setting) = self.settings.get("store") else {
             let name = self.store_name;
             return Err(Error::invalid(format!(
@@ -130,6 +146,7 @@ impl Written {
         };
         match setting.text()? {
             store if store.eq_ignore_ascii_case("memory") => Ok(RateLimiter::in_memory()),
+            store if store.eq_ignore_ascii_case("off") => Ok(RateLimiter::disabled()),
             store if !store.contains(":/") => Err(setting.mistake(format!("expected {CHOICES}"))),
             #[cfg(feature = "redis")]
             url => Ok(RateLimiter::redis(url)),
@@ -143,24 +160,19 @@ fn flag(builder: Builder, value: &Setting, set: fn(Builder) -> Builder) -> Resul
     Ok(if value.flag()? { set(builder) } else { builder })
 }
 
-fn scale(mut builder: Builder, value: &Setting) -> Result<Builder, Error> {
-    let read = |text: &str| Ok(Scale::try_from(text.parse().unwrap_or(f64::NAN))?);
-    builder.scale = Some(value.read(read)?);
-    Ok(builder)
-}
-
 /// An empty list is as if there were none, so that it can stand beside `trusted_hops`.
 fn trusted_proxies(builder: Builder, value: &Setting) -> Result<Builder, Error> {
     let ranges = value.list()?;
     Ok(if ranges.is_empty() { builder } else { builder.trusted_proxies(ranges) })
 }
 
-fn overrides(setting: &Setting) -> Result<Vec<Override>, Error> {
+fn overrides(mut builder: Builder, setting: &Setting) -> Result<Builder, Error> {
     let overrides = match &setting.value {
         Value::String(json) => serde_json::from_str(json),
         list => serde_json::from_value(list.clone()),
     };
-    overrides.map_err(|error| setting.mistake(error))
+    builder.configuration.overrides = overrides.map_err(|error| setting.mistake(error))?;
+    Ok(builder)
 }
 
 #[cfg(feature = "tls")]

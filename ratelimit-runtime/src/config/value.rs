@@ -7,6 +7,7 @@ use std::str::FromStr;
 use ratelimit_syntax::canonical;
 use serde_json::Value;
 
+use crate::digest::Digest;
 use crate::error::Error;
 
 /// A value, with the name of its setting as the user wrote that.
@@ -22,6 +23,13 @@ impl Setting {
 
     pub(super) fn is_blank(&self) -> bool {
         self.value.is_null() || self.value.as_str().is_some_and(|text| text.trim().is_empty())
+    }
+
+    /// Tells whether the value has changed, without keeping a password.
+    pub(super) fn digest(&self) -> Digest {
+        let items = self.value.is_array().then(|| self.list().ok()).flatten();
+        let text = text(&self.value).or(items.map(|items| items.join(",")));
+        Digest::default().then("setting", text.unwrap_or_else(|| self.value.to_string()).as_bytes())
     }
 
     /// The settings in a table.

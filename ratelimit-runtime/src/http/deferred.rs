@@ -35,7 +35,7 @@ pub(super) struct DeferredStage {
 /// A rule whose values are being supplied.
 #[allow(missing_debug_implementations, reason = "only generated code holds one")]
 pub struct Deferred {
-    /// With its limit as it is configured. It has a `key_by` until that is supplied.
+    ///  It has a `key_by` until that is supplied.
     rule: Rule,
     awaits: Awaits,
     /// `None` until its `caller` is supplied.
@@ -98,7 +98,7 @@ impl DeferredStage {
             Err(refusal) => self.refusal = Some(refusal),
         }
         let Some(Some(Deferred { rule, identity, .. })) = self.rules.get_mut(index) else { return };
-        match engine.identify(&mut facts, rule.limit, rule) {
+        match engine.identify(&mut facts, rule) {
             Ok(found) => *identity = found,
             Err(refusal) => self.refusal = self.refusal.take().or(Some(refusal)),
         }

@@ -1,5 +1,6 @@
 //! All that a built limiter consists of.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -8,13 +9,18 @@ use axum::response::Response;
 use futures_util::future::BoxFuture;
 
 use super::{Protocol, Refusal, Responder};
+use crate::digest::Digest;
 use crate::identity::Identities;
+use crate::limit::Catalogue;
 use crate::reservation::{Denial, Engine};
 use crate::waiting::Waiters;
 
 pub(crate) struct Setup {
     /// `None` if the limiter is disabled.
     pub(crate) engine: Option<Arc<Engine>>,
+    pub(crate) limits: Arc<Catalogue>,
+    /// A hash of each setting of its `Config` that cannot be reloaded.
+    pub(crate) fixed_settings: BTreeMap<String, Digest>,
     pub(crate) waiters: Waiters,
     pub(crate) identities: Identities,
     pub(crate) responder: Responder,

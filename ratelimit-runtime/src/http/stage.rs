@@ -93,10 +93,9 @@ impl Stage<'_> {
         }
         reservation.begin(self.rules.len());
         for rule in self.rules {
-            let applies = !is_exempt && applies(rule, facts)?;
-            let (limit, awaits) = (engine.limits.get(rule.limit), self.awaits(rule));
-            let deferred =
-                |identity| Deferred::new(Rule { limit, ..*rule }, awaits, identity, identities);
+            let applies = !is_exempt && applies(rule, engine, facts)?;
+            let (limit, awaits) = (rule.limit, self.awaits(rule));
+            let deferred = |identity| Deferred::new(*rule, awaits, identity, identities);
             if rule.has_caller {
                 let stage = later.deferred.get_or_insert_default();
                 if applies {
@@ -105,7 +104,7 @@ impl Stage<'_> {
                 stage.rules.push(applies.then(|| deferred(None)));
                 continue;
             }
-            let identity = if applies { engine.identify(facts, limit, rule) } else { Ok(None) };
+            let identity = if applies { engine.identify(facts, rule) } else { Ok(None) };
             if facts.lacked_caller() {
                 later.lacks_caller = true;
                 let expects_no_guests = identity.is_err() && !has_verifier;
@@ -120,8 +119,9 @@ impl Stage<'_> {
                 let rules = &mut later.deferred.get_or_insert_default().rules;
                 rules.push(identity?.map(|identity| deferred(Some(identity))));
             } else if let Some(identity) = identity? {
-                reservation
-                    .add(engine, &Claim::new(limit, identity, identities).under(rule, awaits));
+                let claim = Claim::new(limit, identity, identities).under(rule, awaits);
+                claim.check_quota().map_err(Unidentified::SetUp)?;
+                reservation.add(engine, &claim);
             }
         }
         if let Some(stage) = &mut later.deferred {
@@ -246,10 +246,11 @@ fn evidence(is_strong: bool) -> Evidence {
 }
 
 #[inline]
-fn applies(rule: &Rule, facts: &RequestFacts) -> Result<bool, Unidentified> {
+fn applies(rule: &Rule, engine: &Engine, facts: &RequestFacts) -> Result<bool, Unidentified> {
     if let Some(conflict) = registry::conflict(rule.limit) {
         return Err(Unidentified::SetUp(conflict));
     }
+    engine.limits.meet(rule.limit).map_err(Unidentified::SetUp)?;
     let declared = &rule.limit.0.declared;
     if declared.reset_on.is_some() && rule.key_by.is_none() && declared.resets_across_accounts() {
         return Err(Unidentified::SetUp(Rule::NEEDS_AN_ACCOUNT));

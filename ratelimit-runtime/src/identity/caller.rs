@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 
+use super::Entitlements;
 use super::late_caller::note_caller_made;
 
 /// Who is calling, as the app's authentication or its API key verifier says.
@@ -24,14 +25,15 @@ use super::late_caller::note_caller_made;
 pub struct Caller {
     pub(crate) id: String,
     pub(crate) tenant: Option<String>,
-    pub(crate) plan: Option<String>,
+    /// Shared with the claims of its requests.
+    pub(crate) entitlements: Option<Arc<Entitlements>>,
 }
 
 impl Caller {
     /// A caller with this id: an account's or a user's, not the secret that it signed in with.
     pub fn new(id: impl Display) -> Self {
         note_caller_made();
-        Self { id: id.to_string(), tenant: None, plan: None }
+        Self { id: id.to_string(), tenant: None, entitlements: None }
     }
 
     /// The id that it was made with.
@@ -49,7 +51,7 @@ impl Caller {
     /// What [`plan`](Self::plan) has set.
     #[must_use]
     pub fn plan_name(&self) -> Option<&str> {
-        self.plan.as_deref()
+        self.entitlements.as_ref()?.plan.as_deref()
     }
 
     /// The organisation that the caller belongs to.
@@ -60,22 +62,27 @@ impl Caller {
 
     /// The plan that `plans(…)` picks a count by. Letter case does not matter.
     #[must_use]
-    pub fn plan(self, plan: impl Display) -> Self {
-        Self { plan: Some(plan.to_string()), ..self }
+    pub fn plan(mut self, plan: impl Display) -> Self {
+        Arc::make_mut(self.entitlements.get_or_insert_default()).plan = Some(plan.to_string());
+        self
     }
 }
 
 impl Clone for Caller {
     fn clone(&self) -> Self {
         note_caller_made();
-        Self { id: self.id.clone(), tenant: self.tenant.clone(), plan: self.plan.clone() }
+        Self {
+            id: self.id.clone(),
+            tenant: self.tenant.clone(),
+            entitlements: self.entitlements.clone(),
+        }
     }
 }
 
 /// Leaves out the id and tenant, which may be an email address.
 impl fmt::Debug for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Caller").field("plan", &self.plan).finish_non_exhaustive()
+        f.debug_struct("Caller").field("plan", &self.plan_name()).finish_non_exhaustive()
     }
 }
 

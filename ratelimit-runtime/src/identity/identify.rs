@@ -8,10 +8,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    Addresses, Caller, CallerWatch, Client, Grouping, KeyHeader, KeySecret, Label, List, Part,
-    StoredClient, Unidentified, Verifier,
+    Addresses, Caller, CallerWatch, Client, Entitlements, Grouping, KeyHeader, KeySecret, Label,
+    List, Part, StoredClient, Unidentified, Verifier,
 };
-use crate::limit::{Limit, Plan, Source};
+use crate::limit::{Limit, Source};
 
 /// The limiter's settings that bear on identity.
 pub(crate) struct Identities {
@@ -38,9 +38,6 @@ pub(super) trait Facts {
     }
 
     fn remember(&mut self, _client: Client, _sources: &'static [Source]) {}
-
-    /// The plan of a client that is counted by this alternative.
-    fn plan(&mut self, sources: &[Source]) -> Result<Option<&str>, Unidentified>;
 }
 
 pub(super) enum Fact<'a> {
@@ -58,7 +55,17 @@ pub(crate) struct Identity {
     pub(super) is_concealed: bool,
     /// Only if the app wants labels.
     pub(crate) label: Option<Arc<Label>>,
-    pub(crate) plan: Option<&'static Plan>,
+    pub(crate) has_caller: bool,
+    /// Of that caller.
+    pub(crate) entitlements: Option<Arc<Entitlements>>,
+}
+
+impl Identity {
+    #[inline]
+    pub(super) fn set_caller(&mut self, caller: Option<&Caller>) {
+        self.has_caller = caller.is_some();
+        self.entitlements = caller.and_then(|caller| caller.entitlements.clone());
+    }
 }
 
 impl Identities {
@@ -90,9 +97,7 @@ impl Identities {
                 }
             }
             facts.remember(client, sources);
-            let plan = if declared.plans.is_empty() { None } else { facts.plan(sources)? };
-            let plan = plan.and_then(|plan| declared.plan(plan));
-            return Ok((Identity { client, is_concealed: false, label, plan }, sources));
+            return Ok((Identity { client, label, ..Identity::default() }, sources));
         }
         Err(Unidentified::Missing(missing))
     }
@@ -119,7 +124,8 @@ impl Identities {
     /// Whom `limit` counts in the requests of `caller`. `None` if that takes more than the caller to know.
     pub(crate) fn of_caller(&self, limit: Limit, mut caller: &Caller) -> Option<Identity> {
         let alternatives = limit.0.declared.key.iter().copied();
-        let (identity, sources) = self.identify(limit, alternatives, &mut caller).ok()?;
+        let (mut identity, sources) = self.identify(limit, alternatives, &mut caller).ok()?;
+        identity.set_caller(Some(caller));
         (!sources.is_empty()).then_some(identity)
     }
 
@@ -142,10 +148,6 @@ impl Facts for &Caller {
             // A request may well have it, and is then counted by this alternative.
             unknown => Err(Unidentified::Ambiguous(unknown)),
         }
-    }
-
-    fn plan(&mut self, _: &[Source]) -> Result<Option<&str>, Unidentified> {
-        Ok(self.plan_name())
     }
 }
 

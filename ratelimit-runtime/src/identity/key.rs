@@ -78,9 +78,9 @@ impl Key {
         self
     }
 
-    pub(super) fn plan(&self) -> Option<&str> {
+    pub(super) fn caller(&self) -> Option<&Caller> {
         self.values.iter().find_map(|value| match value {
-            Value::Caller(caller) => caller.plan.as_deref(),
+            Value::Caller(caller) => Some(&**caller),
             _ => None,
         })
     }

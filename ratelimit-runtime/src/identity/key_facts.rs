@@ -32,10 +32,6 @@ impl Facts for KeyFacts<'_> {
             }
         })
     }
-
-    fn plan(&mut self, _: &[Source]) -> Result<Option<&str>, Unidentified> {
-        Ok(self.key.plan())
-    }
 }
 
 impl Identities {
@@ -44,9 +40,9 @@ impl Identities {
         let has_key_by = limit.0.declared.key_by.is_some();
         let mut identity =
             self.fit(limit, key, |rest| !(has_key_by && rest.is_empty())).unwrap_or_else(|| {
-                let plan = key.plan().and_then(|plan| limit.0.declared.plan(plan));
                 let label = self.wants_labels.then(Arc::default);
-                let mut identity = Identity { label, plan, ..Identity::default() };
+                let mut identity = Identity { label, ..Identity::default() };
+                identity.set_caller(key.caller());
                 identity.add(&key.values, limit, self.grouping);
                 identity
             });
@@ -107,6 +103,7 @@ impl Identities {
         let (mut identity, sources) =
             self.identify(limit, by_address.chain(named), &mut facts).ok()?;
         identity.add(rest(sources), limit, self.grouping);
+        identity.set_caller(key.caller());
         Some(identity)
     }
 }

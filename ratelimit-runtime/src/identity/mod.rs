@@ -3,6 +3,7 @@
 mod address;
 mod caller;
 mod client;
+mod entitlements;
 mod forwarded;
 mod identify;
 mod key;
@@ -21,6 +22,7 @@ mod verifier;
 pub(crate) use self::address::{Addresses, Trust};
 pub use self::caller::{AsCaller, Caller, as_caller};
 pub(crate) use self::client::{Client, Grouping, KeySecret, StoredClient};
+pub(crate) use self::entitlements::Entitlements;
 pub(crate) use self::identify::{Identities, Identity};
 pub use self::key::{Key, ToKey};
 pub use self::key_by::{ByDisplay, ByOptionalDisplay, ByToKey, KeyBy};

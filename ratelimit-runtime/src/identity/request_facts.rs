@@ -88,12 +88,6 @@ impl Facts for RequestFacts<'_> {
                 .map(Fact::Text),
         })
     }
-
-    fn plan(&mut self, sources: &[Source]) -> Result<Option<&str>, Unidentified> {
-        let caller =
-            if sources.contains(&Source::ApiKey) { self.key_holder()? } else { self.caller()? };
-        Ok(caller.and_then(Caller::plan_name))
-    }
 }
 
 impl<'a> RequestFacts<'a> {
@@ -200,14 +194,24 @@ impl<'a> RequestFacts<'a> {
         &mut self,
         limit: Limit,
         has_key_by: bool,
+        has_plans: bool,
     ) -> Result<Identity, Unidentified> {
         self.check_set_up(limit)?;
         let alternatives = limit.0.declared.alternatives(has_key_by).iter().copied();
-        match self.identities.identify(limit, alternatives, self) {
-            Ok((identity, _)) => Ok(identity),
-            Err(Unidentified::Missing(sources)) => Err(self.missing(&sources)),
-            Err(unidentified) => Err(unidentified),
-        }
+        let (mut identity, sources) = match self.identities.identify(limit, alternatives, self) {
+            Err(Unidentified::Missing(sources)) => return Err(self.missing(&sources)),
+            identified => identified?,
+        };
+        // A limit that has no need of a caller must not cause lookups, since it may be there to bound them.
+        let caller = if sources.contains(&Source::ApiKey) {
+            self.key_holder()?
+        } else if has_plans || sources.iter().any(|source| source.is_of_the_caller()) {
+            self.caller()?
+        } else {
+            self.authenticated()
+        };
+        identity.set_caller(caller);
+        Ok(identity)
     }
 
     /// Keeps what `identify` will need for `limit` once the head is gone.

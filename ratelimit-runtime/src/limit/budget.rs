@@ -1,6 +1,7 @@
 //! A declared limit, and the public handle to it.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -39,20 +40,13 @@ impl Budget {
         Limit(self)
     }
 
-    /// The same limit under other terms. It keeps its label, which may tell of the old ones.
-    pub(super) fn redeclared(&self, declared: Declaration) -> Self {
-        let Names { name, name_digest, .. } = self.names();
-        let names = Names { name: name.clone(), name_digest: *name_digest, ..Names::of(&declared) };
-        Self { declared, names: names.into() }
-    }
-
     #[inline]
     pub(crate) fn names(&self) -> &Names {
         self.names.get_or_init(|| Names::of(&self.declared))
     }
 }
 
-/// A declared limit. Make one with [`limit!`](crate::limit!).
+/// A declared limit. Make one with [`limit!`](crate::limit!), or at run time with [`Limit::builder`].
 #[derive(Clone, Copy)]
 pub struct Limit(pub(crate) &'static Budget);
 
@@ -110,6 +104,12 @@ impl PartialEq for Limit {
 }
 
 impl Eq for Limit {}
+
+impl Hash for Limit {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self.0, state);
+    }
+}
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

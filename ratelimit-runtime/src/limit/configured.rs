@@ -1,82 +1,137 @@
-//! Limits as a limiter's configuration changes them.
-//!
-//! A configured limit is a declaration like any other, so nothing further on knows of configuration.
-
-use std::ptr;
+//! A limit's counts and period, as they are declared or as a limiter's configuration changes them.
 
 use parking_lot::Mutex;
-use ratelimit_syntax::Per;
+use ratelimit_syntax::{Per, Unit, canonical};
 
-use super::{Budget, Declaration, Limit, Plan, registry};
-use crate::algorithm::{Algorithm, Calendar};
-use crate::error::Error;
-use crate::quantity::{Scale, Units};
+use super::declaration::capacity;
+use super::{Declaration, Limit, registry};
+use crate::algorithm::{Algorithm, Calendar, Terms};
+use crate::digest::Digest;
+use crate::quantity::{Micros, Scale, Units};
 
-/// What the configuration says of one limit.
-#[derive(Clone, Default, PartialEq)]
+/// What one source of configuration says of one limit.
+#[derive(Default)]
 pub(crate) struct LimitSettings {
+    /// The limit's name. It is as the source spells it, unless the limit is a declared one.
+    pub(crate) limit: String,
+    /// One of the settings, for messages.
+    pub(crate) setting: String,
     pub(crate) count: Option<Units>,
     pub(crate) burst: Option<Units>,
     pub(crate) per: Option<Per>,
     pub(crate) zone: Option<&'static str>,
-    /// A plan without a count is unlimited.
-    pub(crate) plans: Vec<(String, Option<Units>)>,
+    pub(crate) plans: Vec<ConfiguredPlan>,
 }
 
-/// By the address of the declared limit.
-#[derive(Default)]
-pub(crate) struct ConfiguredLimits(foldhash::HashMap<usize, Limit>);
+#[derive(Clone, Debug)]
+pub(crate) struct ConfiguredPlan {
+    pub(crate) name: String,
+    /// `None` is unlimited.
+    pub(crate) count: Option<Units>,
+}
 
-impl ConfiguredLimits {
-    /// `settings` are by the name of their limit.
-    pub(crate) fn new(
-        settings: &[(&'static str, LimitSettings)],
+/// All of a limit that configuration can change.
+#[derive(Clone, Debug)]
+pub(crate) struct Configured {
+    pub(crate) algorithm: Algorithm,
+    pub(crate) count: Units,
+    pub(super) burst: Option<Units>,
+    /// For a calendar period, its usual length.
+    pub(crate) window: Micros,
+    pub(crate) calendar: Option<&'static Calendar>,
+    pub(crate) plans: Vec<ConfiguredPlan>,
+    /// The hash of the name, algorithm, window and key sources. It is part of the stored format.
+    pub(crate) budget_id: Digest,
+    pub(crate) allows_prefetch: bool,
+}
+
+impl Configured {
+    /// `stem` is the hash of the name, and `sources` the key as it would be written.
+    pub(super) fn as_declared(declared: &Declaration, stem: Digest, sources: &str) -> Self {
+        let Declaration { algorithm, count, burst, window, calendar, plans, .. } = *declared;
+        let plans = plans
+            .iter()
+            .map(|plan| ConfiguredPlan { name: plan.name.to_owned(), count: plan.count });
+        let mut configured = Self {
+            algorithm,
+            count,
+            burst,
+            window,
+            calendar,
+            plans: plans.collect(),
+            budget_id: stem,
+            allows_prefetch: false,
+        };
+        configured.derive(declared, stem, sources);
+        configured
+    }
+
+    /// Later `settings` come before earlier ones.
+    pub(super) fn new(
+        limit: Limit,
+        settings: &[&LimitSettings],
         scale: Option<Scale>,
-    ) -> Result<Self, Error> {
-        let mut limits = Self::default();
-        for &limit in Limit::all() {
-            let own = settings.iter().find(|(name, _)| *name == limit.name());
-            if own.is_some() || scale.is_some() {
-                let settings = own.map(|(_, settings)| settings.clone()).unwrap_or_default();
-                let configured = configure(limit, settings, scale).map_err(|mistake| {
-                    Error::invalid(format!("the configuration of {limit} is wrong: {mistake}"))
-                })?;
-                limits.0.insert(ptr::from_ref(limit.0).addr(), configured);
-            }
+    ) -> Result<Self, String> {
+        let names = limit.0.names();
+        let mut configured = names.as_declared.clone();
+        let latest_first = || settings.iter().rev();
+        configured.set_period(
+            latest_first().find_map(|own| own.per),
+            latest_first().find_map(|own| own.zone),
+        )?;
+        configured.set_counts(
+            latest_first().find_map(|own| own.count),
+            latest_first().find_map(|own| own.burst),
+        )?;
+        for own in settings {
+            configured.set_plans(&own.plans);
         }
-        Ok(limits)
+        configured.check_counts()?;
+        if let Some(scale) = scale {
+            configured.scale(scale);
+        }
+        configured.check_costs(limit)?;
+        configured.derive(&limit.0.declared, names.stem, &names.sources);
+        Ok(configured)
     }
 
     #[inline]
-    pub(crate) fn get(&self, declared: Limit) -> Limit {
-        self.0.get(&ptr::from_ref(declared.0).addr()).copied().unwrap_or(declared)
+    pub(crate) fn plan(&self, name: &str) -> Option<&ConfiguredPlan> {
+        self.plans.iter().find(|plan| plan.name.eq_ignore_ascii_case(name.trim()))
     }
-}
 
-/// A limit is static data, so this one is never freed. Limiters with the same settings share it.
-fn configure(limit: Limit, settings: LimitSettings, scale: Option<Scale>) -> Result<Limit, String> {
-    type Inputs = (usize, LimitSettings, Option<Scale>);
-    static MADE: Mutex<Vec<(Inputs, Limit)>> = Mutex::new(Vec::new());
-
-    let inputs = (ptr::from_ref(limit.0).addr(), settings, scale);
-    let mut made = MADE.lock();
-    if let Some((_, configured)) = made.iter().find(|(earlier, _)| *earlier == inputs) {
-        return Ok(*configured);
+    /// How much can be in use at once under `count`.
+    #[inline]
+    pub(crate) fn capacity(&self, count: Units) -> Units {
+        capacity(count, self.count, self.burst)
     }
-    let mut declared = limit.0.declared;
-    inputs.1.set_period(&mut declared)?;
-    inputs.1.set_counts(&mut declared, scale)?;
-    check_costs(limit, &declared)?;
-    let budget: &'static Budget = Box::leak(Box::new(limit.0.redeclared(declared)));
-    made.push((inputs, budget.limit()));
-    Ok(budget.limit())
-}
 
-impl LimitSettings {
-    fn set_period(&self, declared: &mut Declaration) -> Result<(), String> {
-        let calendar = declared.calendar;
-        let per = self.per.or(calendar.map(|calendar| Per::Calendar(calendar.unit())));
-        match (per, declared.algorithm) {
+    fn counts(&self) -> impl Iterator<Item = Units> {
+        self.plans.iter().filter_map(|plan| plan.count).chain([self.count])
+    }
+
+    fn derive(&mut self, declared: &Declaration, stem: Digest, sources: &str) {
+        self.budget_id = stem
+            .then("algorithm", self.algorithm.to_string().as_bytes())
+            .then("window", &self.window.0.to_be_bytes())
+            .then("key", sources.as_bytes());
+        if let Some(calendar) = self.calendar {
+            self.budget_id = self.budget_id.then("calendar", calendar.to_string().as_bytes());
+        }
+
+        // A ban or a reset must not depend on units that nobody has spent. A bucket would refill
+        // their room.
+        self.allows_prefetch = matches!(self.algorithm, Algorithm::Sliding | Algorithm::Fixed)
+            && self.calendar.is_none()
+            && self.window <= Terms::LONGEST_PREFETCHED_WINDOW
+            && !declared.ban.is_set()
+            && declared.reset_on.is_none()
+            && self.counts().any(|count| count >= Terms::PREFETCHED_COUNT);
+    }
+
+    fn set_period(&mut self, per: Option<Per>, zone: Option<&'static str>) -> Result<(), String> {
+        let per = per.or(self.calendar.map(|calendar| Per::Calendar(calendar.unit())));
+        match (per, self.algorithm) {
             (Some(_), Algorithm::Concurrent) => {
                 return Err("`concurrent` counts requests in flight; remove `per`".into());
             }
@@ -84,59 +139,83 @@ impl LimitSettings {
                 return Err("a token bucket has no calendar period; give `per` a duration".into());
             }
             (Some(Per::Calendar(unit)), _) => {
-                let zone = self.zone.or(calendar.map(Calendar::zone_name)).unwrap_or("UTC");
-                declared.algorithm = Algorithm::Fixed;
-                declared.window = unit.usual_length().into();
-                declared.calendar = Some(Box::leak(Box::new(Calendar::new(unit, zone))));
+                let zone = zone.or(self.calendar.map(Calendar::zone_name)).unwrap_or("UTC");
+                self.algorithm = Algorithm::Fixed;
+                self.window = unit.usual_length().into();
+                self.calendar = Some(calendar(unit, zone));
             }
-            _ if self.zone.is_some() => return Err("only a calendar period has a `zone`".into()),
+            _ if zone.is_some() => return Err("only a calendar period has a `zone`".into()),
             (Some(Per::Window(window)), _) => {
-                declared.window = window.into();
-                declared.calendar = None;
+                self.window = window.into();
+                self.calendar = None;
             }
             (None, _) => {}
         }
         Ok(())
     }
 
-    fn set_counts(&self, declared: &mut Declaration, scale: Option<Scale>) -> Result<(), String> {
-        if self.burst.is_some() && declared.algorithm != Algorithm::TokenBucket {
+    fn set_counts(&mut self, count: Option<Units>, burst: Option<Units>) -> Result<(), String> {
+        if burst.is_some() && self.algorithm != Algorithm::TokenBucket {
             return Err("only a token bucket has a `burst`".into());
         }
-        let most = declared.algorithm.largest_count();
-        let plan_counts = self.plans.iter().map(|(_, count)| *count);
-        if plan_counts.chain([self.count]).flatten().any(|count| count > most) {
-            return Err(format!("it can count {} at most", most.get()));
-        }
+        let count = count.unwrap_or(self.count);
+        self.burst = burst.or(self.burst.map(|_| self.capacity(count)));
+        self.count = count;
+        Ok(())
+    }
 
-        let scaled = |count: Units| scale.map_or(count, |scale| scale.of(count).min(most));
-        let count = self.count.unwrap_or(declared.count);
-        let burst = self.burst.or(declared.burst.map(|_| declared.capacity(count)));
-        declared.count = scaled(count);
-        declared.burst = burst.map(scaled);
-
-        let mut plans = declared.plans.to_vec();
-        for (name, count) in &self.plans {
-            match plans.iter_mut().find(|plan| plan.is_called(name)) {
-                Some(plan) => plan.count = *count,
-                None => plans.push(Plan { name: name.clone().leak(), count: *count }),
+    fn set_plans(&mut self, plans: &[ConfiguredPlan]) {
+        let listed = self.plans.len();
+        for plan in plans {
+            let mut earlier = self.plans[..listed].iter();
+            let exact = earlier.clone().position(|old| old.name.eq_ignore_ascii_case(&plan.name));
+            match exact
+                .or_else(|| earlier.position(|old| canonical(&old.name) == canonical(&plan.name)))
+            {
+                Some(index) => self.plans[index].count = plan.count,
+                None => self.plans.push(plan.clone()),
             }
         }
-        for plan in &mut plans {
-            plan.count = plan.count.map(scaled);
+    }
+
+    fn scale(&mut self, scale: Scale) {
+        let most = self.algorithm.largest_count();
+        let of_plans = self.plans.iter_mut().filter_map(|plan| plan.count.as_mut());
+        for count in of_plans.chain(&mut self.burst).chain([&mut self.count]) {
+            *count = scale.of(*count).min(most);
         }
-        declared.plans = plans.leak();
+    }
+
+    fn check_counts(&self) -> Result<(), String> {
+        let most = self.algorithm.largest_count();
+        if self.counts().any(|count| count > most) {
+            return Err(format!("it can count {} at most", most.get()));
+        }
         Ok(())
+    }
+
+    /// The compiler has checked each literal cost, but only against the declaration.
+    fn check_costs(&self, limit: Limit) -> Result<(), String> {
+        let rules = registry::rules_of(limit).filter(|rule| !rule.has_quota);
+        let is_unlimited = self.plans.iter().any(|plan| plan.count.is_none());
+        match rules.filter_map(|rule| rule.cost).chain(limit.0.declared.cost).max() {
+            Some(cost)
+                if !is_unlimited && self.counts().all(|count| self.capacity(count) < cost) =>
+            {
+                Err(format!("its cost of {} could never fit; give it a higher `count`", cost.get()))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
-/// The compiler has checked each literal cost, but only against the declaration.
-fn check_costs(limit: Limit, configured: &Declaration) -> Result<(), String> {
-    let rules = registry::rules_of(limit).filter(|rule| !rule.has_quota);
-    match rules.filter_map(|rule| rule.cost).chain(configured.cost).max() {
-        Some(cost) if !configured.fits(cost) => {
-            Err(format!("its cost of {} could never fit; give it a higher `count`", cost.get()))
-        }
-        _ => Ok(()),
-    }
+/// Terms refer to a calendar as static data. There is one at most for each unit and zone.
+fn calendar(unit: Unit, zone: &'static str) -> &'static Calendar {
+    static MADE: Mutex<Vec<&Calendar>> = Mutex::new(Vec::new());
+    let (mut made, wanted) = (MADE.lock(), Calendar::new(unit, zone));
+    made.iter().copied().find(|&calendar| *calendar == wanted).unwrap_or_else(|| {
+        let calendar = Box::leak(Box::new(wanted));
+        made.push(calendar);
+        calendar
+    })
 }

@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use ratelimit_syntax::LONGEST_DURATION;
 
 use super::{OwnHeaders, Source};
-use crate::algorithm::{Algorithm, Ban, Calendar, Terms};
+use crate::algorithm::{Algorithm, Ban, Calendar};
 use crate::quantity::{Micros, Units};
 
 /// What to do with a request while the store cannot be reached. Ordered from the most lenient
@@ -67,10 +67,6 @@ impl Plan {
     pub const fn unlimited(name: &'static str) -> Self {
         Self { name, count: None }
     }
-
-    pub(crate) fn is_called(&self, name: &str) -> bool {
-        self.name.eq_ignore_ascii_case(name.trim())
-    }
 }
 
 /// The options as the macros validated them.
@@ -84,8 +80,10 @@ pub struct Declaration {
     pub line: u32,
     /// The handler has other limits too.
     pub stacked: bool,
-    /// It is a `limit!`.
+    /// It belongs to no one handler.
     pub is_shared: bool,
+    /// It is from `Limit::builder`, and so not in the registry.
+    pub is_built: bool,
     pub name: Option<&'static str>,
     pub algorithm: Algorithm,
     pub count: Units,
@@ -119,6 +117,7 @@ impl Declaration {
         line: 0,
         stacked: false,
         is_shared: false,
+        is_built: false,
         name: None,
         algorithm: Algorithm::Sliding,
         count: Units::ONE,
@@ -154,18 +153,6 @@ impl Declaration {
         matches!(self.charge_on, ChargeOn::Status(_)) || self.reset_on.is_some()
     }
 
-    /// A ban or a reset must not depend on units that nobody has spent. A bucket would refill
-    /// their room.
-    pub(super) fn allows_prefetch(&self) -> bool {
-        let mut counts = self.plans.iter().filter_map(|plan| plan.count).chain([self.count]);
-        matches!(self.algorithm, Algorithm::Sliding | Algorithm::Fixed)
-            && self.calendar.is_none()
-            && self.window <= Terms::LONGEST_PREFETCHED_WINDOW
-            && !self.ban.is_set()
-            && self.reset_on.is_none()
-            && counts.any(|count| count >= Terms::PREFETCHED_COUNT)
-    }
-
     /// Whether, without a `key_by`, logging in to one account could clear the guesses at another.
     pub(crate) const fn resets_across_accounts(&self) -> bool {
         let mut names_accounts = !self.key.is_empty();
@@ -177,26 +164,12 @@ impl Declaration {
         self.reset_on.is_some() && !names_accounts
     }
 
-    pub(crate) fn plan(&self, plan: &str) -> Option<&'static Plan> {
-        self.plans.iter().find(|listed| listed.is_called(plan))
-    }
-
-    /// How much can be in use at once under `count`. A declared burst scales with it.
-    pub(crate) const fn capacity(&self, count: Units) -> Units {
-        let (Some(burst), 1..) = (self.burst, count.0) else { return count };
-        if count.0 == self.count.0 {
-            return burst;
-        }
-        match burst.0 as u128 * count.0 as u128 / self.count.0 as u128 {
-            0 => Units::ONE,
-            scaled if scaled > Units::MAX_COUNT.0 as u128 => Units::MAX_COUNT,
-            #[allow(clippy::cast_possible_truncation, reason = "checked above")]
-            scaled => Units(scaled as u64),
-        }
+    const fn capacity(&self, count: Units) -> Units {
+        capacity(count, self.count, self.burst)
     }
 
     /// Whether any client can pay `cost`.
-    pub(super) const fn fits(&self, cost: Units) -> bool {
+    const fn fits(&self, cost: Units) -> bool {
         let mut fits = cost.0 <= self.capacity(self.count).0;
         let mut plans = self.plans;
         while let [plan, rest @ ..] = plans {
@@ -209,6 +182,21 @@ impl Declaration {
     #[track_caller]
     pub(super) const fn assert_fits(&self, cost: Units) {
         assert!(self.fits(cost), "this cost can never fit; lower it, or raise the limit");
+    }
+}
+
+/// How much can be in use at once under `count`. A `burst` scales with it, from the `base` count.
+#[inline]
+pub(super) const fn capacity(count: Units, base: Units, burst: Option<Units>) -> Units {
+    let (Some(burst), 1..) = (burst, count.0) else { return count };
+    if count.0 == base.0 {
+        return burst;
+    }
+    match burst.0 as u128 * count.0 as u128 / base.0 as u128 {
+        0 => Units::ONE,
+        scaled if scaled > Units::MAX_COUNT.0 as u128 => Units::MAX_COUNT,
+        #[allow(clippy::cast_possible_truncation, reason = "checked above")]
+        scaled => Units(scaled as u64),
     }
 }
 

@@ -1,6 +1,8 @@
-//! Limits as static data: what the macros generate, and the names derived from it.
+//! Limits: what the macros generate, and what a limiter's configuration makes of that.
 
 mod budget;
+mod built;
+mod catalogue;
 mod configured;
 mod declaration;
 mod names;
@@ -11,7 +13,9 @@ mod rule;
 mod source;
 
 pub use self::budget::{Budget, Limit};
-pub(crate) use self::configured::{ConfiguredLimits, LimitSettings};
+pub use self::built::LimitBuilder;
+pub(crate) use self::catalogue::{Catalogue, Tuning};
+pub(crate) use self::configured::{Configured, ConfiguredPlan, LimitSettings};
 pub use self::declaration::{
     ChargeOn, Declaration, OnStoreError, Plan, StatusSet, count, is_among, plan_count, window,
 };

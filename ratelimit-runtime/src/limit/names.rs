@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::http::HeaderValue;
 
-use super::{Declaration, Source};
+use super::{Configured, Declaration, Source};
 use crate::algorithm::Algorithm;
 use crate::digest::Digest;
 
@@ -17,13 +17,14 @@ pub(crate) struct Names {
     pub(crate) name_digest: Digest,
     /// The key as it would be written.
     pub(crate) sources: String,
-    /// The hash of the name, algorithm, window and key sources. It is part of the stored format.
-    pub(crate) budget_id: Digest,
+    /// The hash that the id of its budget starts from.
+    pub(super) stem: Digest,
+    pub(super) as_declared: Configured,
     /// Whether any alternative needs the client's address.
     pub(crate) needs_address: bool,
     /// Whether any alternative needs the verifier.
     pub(crate) needs_verifier: bool,
-    pub(crate) allows_prefetch: bool,
+
     /// The declared count in a header. Making that for each request slows a hot key.
     pub(crate) count_header: HeaderValue,
     /// What is wrong if a different limit has the same name.
@@ -53,14 +54,8 @@ impl Names {
         if let (Some(headers), None) = (declared.headers, declared.name) {
             let _ = write!(name, ".{}", headers.word);
         }
-        let mut budget_id = Digest::default()
-            .then("name", name.as_bytes())
-            .then("algorithm", declared.algorithm.to_string().as_bytes())
-            .then("window", &declared.window.0.to_be_bytes())
-            .then("key", sources.as_bytes());
-        if let Some(calendar) = declared.calendar {
-            budget_id = budget_id.then("calendar", calendar.to_string().as_bytes());
-        }
+        let stem = Digest::default().then("name", name.as_bytes());
+
         let name = match (declared.name, declared.stacked, declared.algorithm) {
             (None, true, Algorithm::Concurrent) => format!("{name}[concurrent,{sources}]"),
             (None, true, algorithm) => {
@@ -75,12 +70,13 @@ impl Names {
         let uses = |source| declared.key.iter().any(|sources| sources.contains(&source));
         Self {
             name_digest: Self::digest_of(&name),
+            as_declared: Configured::as_declared(declared, stem, &sources),
             name,
             sources,
-            budget_id,
+            stem,
             needs_address: uses(Source::Ip),
             needs_verifier: uses(Source::ApiKey),
-            allows_prefetch: declared.allows_prefetch(),
+
             count_header: HeaderValue::from_static(declared.count.get().to_string().leak()),
             conflict: OnceLock::new(),
         }

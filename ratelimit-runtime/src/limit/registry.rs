@@ -10,7 +10,7 @@ inventory::collect!(Limit);
 inventory::collect!(Rules);
 
 impl Limit {
-    /// Every limit in the program, from attributes and from `limit!`, ordered by name.
+    /// Every limit in the program, from attributes and from `limit!`, ordered by name. Built ones are not among them.
     #[must_use]
     pub fn all() -> &'static [Self] {
         all()
@@ -29,25 +29,22 @@ fn all() -> &'static [Limit] {
     &ALL
 }
 
-pub(crate) fn find(name: &str) -> Result<Limit, Error> {
-    let name = name.trim();
-    if let Some(limit) = all().iter().find(|limit| limit.name() == name) {
-        return Ok(*limit);
-    }
+/// Says that no limit has this name, and which of the `known` ones may be meant.
+pub(super) fn unknown(name: &str, known: &[Limit]) -> Error {
     let likeness = |limit: &Limit| {
-        let (known, name) = (limit.name().to_lowercase(), name.to_lowercase());
-        let path = known.split('[').next().unwrap_or_default();
+        let (whole, name) = (limit.name().to_lowercase(), name.to_lowercase());
+        let path = whole.split('[').next().unwrap_or_default();
         let last = path.rsplit("::").next().unwrap_or_default();
-        strsim::jaro_winkler(&known, &name).max(strsim::jaro_winkler(last, &name))
+        strsim::jaro_winkler(&whole, &name).max(strsim::jaro_winkler(last, &name))
     };
     let message = if name.len() > 512 {
         "no limit has so long a name".to_owned()
-    } else if let Some(nearest) = all().iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    } else if let Some(nearest) = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         format!("no limit is named {name:?}; did you mean {:?}?", nearest.name())
     } else {
         format!("no limit is named {name:?}; this program declares none")
     };
-    Err(Error::new(ErrorKind::UnknownLimit, message))
+    Error::new(ErrorKind::UnknownLimit, message)
 }
 
 /// The handlers' rules that draw on the budget of `limit`, as far as they are registered.
@@ -59,18 +56,17 @@ pub(crate) fn rules_of(limit: Limit) -> impl Iterator<Item = &'static Rule> {
 /// What is wrong if a different limit has the same name.
 #[inline]
 pub(crate) fn conflict(limit: Limit) -> Option<&'static str> {
-    let find = || {
-        let other = all().iter().find(|other| {
-            other.name() == limit.name()
-                && !std::ptr::eq(other.0, limit.0)
-                && differ(limit, **other)
-        })?;
-        Some(format!(
-            "two different limits have one name, {limit} and {other}; give each a `name` of its \
-             own, or declare one with `limit!` and `use` it in both places"
-        ))
-    };
-    limit.0.names().conflict.get_or_init(find).as_deref()
+    limit.0.names().conflict.get_or_init(|| conflict_among(limit, all())).as_deref()
+}
+
+pub(super) fn conflict_among(limit: Limit, others: &[Limit]) -> Option<String> {
+    let other = others
+        .iter()
+        .find(|&&other| other.name() == limit.name() && other != limit && differ(limit, other))?;
+    Some(format!(
+        "two different limits have one name, {limit} and {other}; give each a `name` of its \
+         own, or declare one with `limit!` and `use` it in both places"
+    ))
 }
 
 fn differ(a: Limit, b: Limit) -> bool {
@@ -79,6 +75,6 @@ fn differ(a: Limit, b: Limit) -> bool {
     };
     let shared_by_accident = a.0.declared.name.is_none() && a.location() != b.location();
     shared_by_accident
-        || a.0.names().budget_id != b.0.names().budget_id
+        || a.0.names().as_declared.budget_id != b.0.names().as_declared.budget_id
         || terms(&a.0.declared) != terms(&b.0.declared)
 }

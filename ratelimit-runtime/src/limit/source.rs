@@ -44,6 +44,11 @@ impl Source {
         }
     }
 
+    /// Whether it is read from the request's `Caller`, wherever that comes from.
+    pub(crate) fn is_of_the_caller(self) -> bool {
+        matches!(self, Self::User | Self::Tenant)
+    }
+
     pub(super) const fn can_name_an_account(mut alternative: &[Self]) -> bool {
         while let [Self::Ip | Self::Tenant | Self::Route, rest @ ..] = alternative {
             alternative = rest;

@@ -1,5 +1,6 @@
 //! A limiter's settings. They are only recorded here until `build` checks them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
@@ -13,12 +14,13 @@ use super::identity_settings::IdentitySettings;
 use super::memory_cap::MemoryCap;
 use super::{Override, RateLimiter};
 use crate::activity::Activity;
+use crate::digest::Digest;
 use crate::error::Error;
 use crate::http::{HeaderStyle, Refusal, Responder, Setup};
-use crate::limit::{ConfiguredLimits, LimitSettings, OnStoreError};
+use crate::limit::{Catalogue, Limit, OnStoreError, Tuning};
 use crate::observe::Observer;
 use crate::overrides::{Overrides, Poller};
-use crate::quantity::Scale;
+
 #[cfg(feature = "redis")]
 use crate::redis_store::{
     Connector, Credentials, CredentialsSource, Prefix, RedisStore, Settings, Target,
@@ -37,6 +39,15 @@ pub(crate) enum StoreChoice {
     Misconfigured(Error),
 }
 
+/// What a `Config` says that the builder has no method for.
+#[derive(Default)]
+pub(crate) struct Configuration {
+    pub(crate) tuning: Tuning,
+    /// Unlike those from code, these may be for another program's limits.
+    pub(crate) overrides: Vec<Override>,
+    pub(crate) fixed_settings: BTreeMap<String, Digest>,
+}
+
 /// Sets up a [`RateLimiter`]. No method fails; [`build`](Self::build) names any mistake.
 #[must_use = "call `build`"]
 pub struct Builder {
@@ -52,9 +63,8 @@ pub struct Builder {
     memory: MemoryCap,
     lease: Duration,
     on_store_error: OnStoreError,
-    /// By the name of their limit.
-    pub(crate) limits: Vec<(&'static str, LimitSettings)>,
-    pub(crate) scale: Option<Scale>,
+    built: Vec<Limit>,
+    pub(crate) configuration: Configuration,
     overrides: Vec<Override>,
     pub(super) identity: IdentitySettings,
     responder: Responder,
@@ -78,8 +88,8 @@ impl Builder {
             memory: MemoryCap { bytes: 256_000_000, clients: 1_000_000 },
             lease: Duration::from_secs(24),
             on_store_error: OnStoreError::default(),
-            limits: Vec::new(),
-            scale: None,
+            built: Vec::new(),
+            configuration: Configuration::default(),
             overrides: Vec::new(),
             identity: IdentitySettings::default(),
             responder: Responder::default(),
@@ -219,6 +229,13 @@ impl Builder {
         self
     }
 
+    /// Makes a [built limit](Limit::builder) known before its first use, so that `build` checks its
+    /// configuration, and overrides, [`usage`](RateLimiter::usage) and the admin page can name it.
+    pub fn limit(mut self, limit: &Limit) -> Self {
+        self.built.extend(limit.0.declared.is_built.then_some(*limit));
+        self
+    }
+
     /// Overrides from the app's configuration. They apply to this instance, and a live override
     /// for the same limit and client comes before them.
     pub fn overrides(mut self, overrides: impl IntoIterator<Item = Override>) -> Self {
@@ -316,9 +333,20 @@ impl Builder {
         self.check_ranges()?;
         let identities =
             self.identity.build(self.memory, self.hook.is_some() || self.names_clients)?;
-        let limits = ConfiguredLimits::new(&self.limits, self.scale)?;
-        let entry = |change: &Override| change.entry(&identities, &limits);
-        let overrides = Overrides::new(self.overrides.iter().map(entry).collect::<Result<_, _>>()?);
+        let Configuration { tuning, overrides, fixed_settings } = self.configuration;
+        let limits = Arc::new(Catalogue::new(&self.built, tuning)?);
+        let mut entries = Vec::new();
+        for change in &overrides {
+            if limits.has(change.limit.trim()) {
+                entries.push(change.entry(&identities, &limits)?);
+            } else {
+                limits.tolerate_unknown(&change.limit, "overrides")?;
+            }
+        }
+        for change in &self.overrides {
+            entries.push(change.entry(&identities, &limits)?);
+        }
+        let overrides = Overrides::new(entries);
 
         let (local, outbox) = self.memory.for_shared_store(self.prefetch && !self.is_serverless);
         let store = match self.store {
@@ -351,13 +379,15 @@ impl Builder {
                 on_store_error: self.on_store_error,
                 hook: self.hook,
                 store,
-                limits,
+                limits: Arc::clone(&limits),
                 overrides,
             })
         });
         let waiters = Waiters::new(self.max_waiting, self.memory.for_waiters());
         Ok(RateLimiter(Arc::new(Setup {
             engine,
+            limits,
+            fixed_settings,
             waiters,
             identities,
             responder: self.responder,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Decision, RateLimiter};
+use crate::http::Setup;
 use crate::identity::ToKey;
 use crate::limit::{Limit, Quota};
 use crate::observe;
@@ -70,8 +71,11 @@ impl Check<'_> {
         if key.check_via(*limit).is_err() {
             observe::set_up_mistake("`Key::via` names no alternative of the limit's `key`");
         }
-        let (limit, identities) = (self.limiter.configured(*limit), &self.limiter.0.identities);
-        self.claims.push(Claim::new(limit, identities.of_key(limit, &key), identities));
+        let Setup { limits, identities, .. } = &*self.limiter.0;
+        if let Err(fix) = limits.meet(*limit) {
+            observe::set_up_mistake(fix);
+        }
+        self.claims.push(Claim::direct(*limit, identities.of_key(*limit, &key), identities));
         self
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind};
 use crate::http::Setup;
-use crate::limit::Limit;
+
 use crate::reservation::Engine;
 use crate::store::Health;
 
@@ -62,11 +62,6 @@ impl RateLimiter {
         let engine = self.0.engine.as_ref()?;
         engine.poller.ready().await;
         Some(engine)
-    }
-
-    /// The limit under this limiter's configuration.
-    pub(crate) fn configured(&self, limit: Limit) -> Limit {
-        self.0.engine.as_ref().map_or(limit, |engine| engine.limits.get(limit))
     }
 }
 

@@ -19,7 +19,7 @@ use super::RateLimiter;
 use crate::error::Error;
 use crate::http::{Tracker, WithLimiter};
 use crate::identity::RequestFacts;
-use crate::limit::{Limit, registry};
+use crate::limit::registry;
 
 impl RateLimiter {
     /// Wraps `app` for `axum::serve`: installs the limiter and the peer's `ConnectInfo`, begins
@@ -30,7 +30,7 @@ impl RateLimiter {
     /// If a limit needs a verifier and there is none, or two different limits have one name.
     pub fn make_service(&self, app: Router) -> Result<MakeService, Error> {
         let can_verify = self.0.engine.is_none() || self.0.identities.verifier.is_some();
-        for &limit in Limit::all() {
+        for limit in self.0.limits.all() {
             if let Some(conflict) = registry::conflict(limit) {
                 return Err(Error::invalid(conflict));
             }

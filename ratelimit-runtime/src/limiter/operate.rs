@@ -8,7 +8,7 @@ use super::RateLimiter;
 use crate::algorithm::Action;
 use crate::error::Error;
 use crate::identity::{Key, ToKey};
-use crate::limit::{Limit, registry};
+use crate::limit::{Catalogue, Limit};
 use crate::reservation::Claim;
 
 /// A limit, given as itself or by its name. Names reach the limits of attributes too.
@@ -22,10 +22,10 @@ pub enum LimitRef<'a> {
 }
 
 impl LimitRef<'_> {
-    pub(super) fn resolve(self) -> Result<Limit, Error> {
+    pub(super) fn resolve(self, limits: &Catalogue) -> Result<Limit, Error> {
         match self {
-            Self::Limit(limit) => Ok(limit),
-            Self::Name(name) => registry::find(name),
+            Self::Limit(limit) => limits.meet(limit).map(|()| limit).map_err(Error::invalid),
+            Self::Name(name) => limits.find(name),
         }
     }
 }
@@ -98,6 +98,7 @@ impl RateLimiter {
     }
 
     async fn operate(&self, claim: Claim, action: Action) -> Result<(), Error> {
+        claim.check_quota().map_err(Error::invalid)?;
         if let Some(engine) = self.ready_engine().await {
             engine.store.operate(engine.resolve(&claim).op.doing(action)).await?;
         }
@@ -105,7 +106,7 @@ impl RateLimiter {
     }
 
     pub(super) fn checked_claim(&self, limit: LimitRef, key: &Key) -> Result<Claim, Error> {
-        let (limit, identities) = (self.configured(limit.resolve()?), &self.0.identities);
-        Ok(Claim::new(limit, identities.of_possible_key(limit, key)?, identities))
+        let (limit, identities) = (limit.resolve(&self.0.limits)?, &self.0.identities);
+        Ok(Claim::direct(limit, identities.of_possible_key(limit, key)?, identities))
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{LimitRef, RateLimiter};
 use crate::error::Error;
 use crate::identity::{Client, Identities, Key, StoredClient, ToKey};
-use crate::limit::{ConfiguredLimits, Limit, registry};
+use crate::limit::{Catalogue, Configured, Limit};
 use crate::overrides::{ActiveOverride, Mode, StoredOverride, Subject};
 use crate::quantity::{Micros, Scale};
 
@@ -31,7 +31,10 @@ use crate::quantity::{Micros, Scale};
 #[serde(deny_unknown_fields)]
 #[must_use]
 pub struct Override {
-    limit: String,
+    pub(super) limit: String,
+    /// The limit itself, if it was given so. The limiter may not have met a built one yet.
+    #[serde(skip)]
+    given: Option<Limit>,
     client: Option<Key>,
     plan: Option<String>,
     count: Option<u64>,
@@ -50,12 +53,13 @@ fn seconds<'de, D: serde::Deserializer<'de>>(
 impl Override {
     /// An override of this limit that changes nothing yet.
     pub fn of<'a>(limit: impl Into<LimitRef<'a>>) -> Self {
-        let limit = match limit.into() {
-            LimitRef::Limit(limit) => limit.name(),
-            LimitRef::Name(name) => name,
+        let (limit, given) = match limit.into() {
+            LimitRef::Limit(limit) => (limit.name(), Some(limit)),
+            LimitRef::Name(name) => (name, None),
         };
         Self {
             limit: limit.to_owned(),
+            given,
             client: None,
             plan: None,
             count: None,
@@ -97,8 +101,16 @@ impl Override {
         Self { expires_in: Some(duration), ..self }
     }
 
-    fn subject(&self, identities: &Identities) -> Result<(Limit, Option<StoredClient>), Error> {
-        let limit = registry::find(&self.limit)?;
+    fn find_limit(&self, limits: &Catalogue) -> Result<Limit, Error> {
+        self.given.map_or(LimitRef::Name(&self.limit), LimitRef::Limit).resolve(limits)
+    }
+
+    fn subject(
+        &self,
+        identities: &Identities,
+        limits: &Catalogue,
+    ) -> Result<(Limit, Option<StoredClient>), Error> {
+        let limit = self.find_limit(limits)?;
         let Some(key) = &self.client else { return Ok((limit, None)) };
         let identity = identities.of_possible_key(limit, key)?;
         if identity.client == Client::default() && key.names_anyone() {
@@ -112,12 +124,15 @@ impl Override {
     pub(super) fn entry(
         &self,
         identities: &Identities,
-        limits: &ConfiguredLimits,
+        limits: &Catalogue,
     ) -> Result<(StoredOverride, Option<Micros>), Error> {
-        let (limit, client) = self.subject(identities)?;
+        let (limit, client) = self.subject(identities, limits)?;
         let wrong = |mistake: &str| Error::invalid(format!("the override of {limit} {mistake}"));
         self.check(limit).map_err(|mistake| wrong(&mistake))?;
-        let plan = self.plan.as_ref().map(|plan| listed_plan(limits.get(limit), plan));
+        let plan = self
+            .plan
+            .as_ref()
+            .map(|plan| limits.with_configured(limit, |configured| listed_plan(configured, plan)));
         let scale = self.scale.map(Scale::try_from).transpose();
         let entry = StoredOverride {
             limit: limit.name().to_owned(),
@@ -151,11 +166,10 @@ impl Override {
 }
 
 /// The plan's name as the limit spells it.
-fn listed_plan(limit: Limit, written: &str) -> Result<String, String> {
-    let declared = &limit.0.declared;
-    let names: Vec<&str> = declared.plans.iter().map(|plan| plan.name).collect();
-    match declared.plan(written) {
-        Some(plan) => Ok(plan.name.to_owned()),
+fn listed_plan(configured: &Configured, written: &str) -> Result<String, String> {
+    let names: Vec<&str> = configured.plans.iter().map(|plan| &*plan.name).collect();
+    match configured.plan(written) {
+        Some(plan) => Ok(plan.name.clone()),
         None if names.is_empty() => Err("names a plan, but the limit has none".to_owned()),
         None => Err(format!("names an {}", ratelimit_syntax::unknown("plan", written, &names))),
     }
@@ -172,7 +186,7 @@ impl RateLimiter {
     pub async fn set_override(&self, change: Override) -> Result<(), Error> {
         let identities = &self.0.identities;
         let Some(engine) = self.ready_engine().await else {
-            return change.subject(identities).map(drop);
+            return change.subject(identities, &self.0.limits).map(drop);
         };
         let (entry, lasts) = change.entry(identities, &engine.limits)?;
         engine.overrides.set(&engine.store, entry, lasts).await
@@ -189,7 +203,7 @@ impl RateLimiter {
         let Some(engine) = self.ready_engine().await else { return Ok(false) };
         let overrides = &engine.overrides;
         let store = &engine.store;
-        let limit = match registry::find(name) {
+        let limit = match which.find_limit(&engine.limits) {
             Ok(limit) => limit,
             Err(_) if overrides.list().iter().any(|old| old.limit == name) => {
                 return overrides.remove(store, |old| old.limit == name).await;
@@ -205,7 +219,7 @@ impl RateLimiter {
         if overrides.remove(store, |old| old.subject() == subject).await? {
             return Ok(true);
         }
-        which.subject(identities).map(|_| false)
+        which.subject(identities, &engine.limits).map(|_| false)
     }
 
     /// The overrides that are in force on this instance.

@@ -57,14 +57,18 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// If the store cannot be reached.
+    /// If a limit cannot follow the caller's quota, or the store cannot be reached.
     pub async fn usage(&self, caller: impl Borrow<Caller>) -> Result<Vec<Usage>, Error> {
         let Some(engine) = self.ready_engine().await else { return Ok(Vec::new()) };
-        let namesakes = Limit::all().chunk_by(|a, b| a.name() == b.name());
+        let limits = engine.limits.all();
+        let namesakes = limits.chunk_by(|a, b| a.name() == b.name());
         let lookups: Vec<Query> = namesakes
             .filter_map(|limits| Query::new(engine, &self.0.identities, limits[0], caller.borrow()))
             .collect();
 
+        if let Some(fix) = lookups.iter().find_map(|lookup| lookup.mistake) {
+            return Err(Error::invalid(fix));
+        }
         let peeks: Vec<Op> = lookups.iter().filter_map(|lookup| lookup.peek).collect();
         let replies = peeks.chunks(PEEKS_IN_A_CALL).map(|peeks| engine.store.send_exact(peeks));
         let mut readings = try_join_all(replies).await?.into_iter().flatten();
@@ -77,6 +81,8 @@ struct Query {
     /// `None` if the caller's plan is unlimited.
     peek: Option<Op>,
     has_quota: bool,
+    /// The limit cannot follow the caller's quota.
+    mistake: Option<&'static str>,
     /// Every handler that uses the limit adds a `key_by`, so only a layer or a direct call can count
     /// the caller alone.
     is_always_extended: bool,
@@ -90,13 +96,12 @@ impl Query {
         limit: Limit,
         caller: &Caller,
     ) -> Option<Self> {
-        let limit = engine.limits.get(limit);
         let declared = &limit.0.declared;
         if declared.name.is_none() || declared.key_by.is_some() {
             return None;
         }
         let claim = Claim::new(limit, identities.of_caller(limit, caller)?, identities);
-        let claim = Claim { cost: None, may_have_quota: false, ..claim };
+        let claim = Claim { cost: None, ..claim };
         let Resolved { op, mode: Mode::Enforce, is_counted } = engine.resolve(&claim) else {
             return None;
         };
@@ -105,7 +110,13 @@ impl Query {
         let peek = (is_counted || has_quota).then(|| op.doing(Action::Peek));
         let mut rules = registry::rules_of(limit).peekable();
         let is_always_extended = rules.peek().is_some() && rules.all(|rule| rule.key_by.is_some());
-        Some(Self { limit, peek, has_quota, is_always_extended })
+        Some(Self {
+            limit,
+            peek,
+            has_quota,
+            mistake: claim.check_quota().err(),
+            is_always_extended,
+        })
     }
 
     /// Takes the reading of its peek, if it has one. `None` if nothing counts the caller alone.

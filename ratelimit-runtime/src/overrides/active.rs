@@ -17,7 +17,7 @@ use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::error::{Error, ErrorKind};
 use crate::identity::StoredClient;
-use crate::limit::{Limit, Names, Plan};
+use crate::limit::{Limit, Names};
 use crate::quantity::{Micros, Moment, Scale, Units};
 use crate::store::{Documents, Exchange, ResilientStore, Revision};
 
@@ -118,7 +118,7 @@ impl Overrides {
         &self,
         limit: Limit,
         client: Option<StoredClient>,
-        plan: Option<&Plan>,
+        plan: Option<&str>,
     ) -> Change {
         if self.any.load(Ordering::Relaxed) {
             self.search(limit, client, plan)
@@ -127,11 +127,11 @@ impl Overrides {
         }
     }
 
-    fn search(&self, limit: Limit, client: Option<StoredClient>, plan: Option<&Plan>) -> Change {
+    fn search(&self, limit: Limit, client: Option<StoredClient>, plan: Option<&str>) -> Change {
         let (active, label) = (self.active.load(), limit.0.names().name_digest);
         let found = [client, None].into_iter().filter_map(|client| active.get(&(label, client)));
         let applies = |entry: &&StoredOverride| {
-            let is_on = |name: &String| plan.is_some_and(|plan| plan.is_called(name));
+            let is_on = |name: &String| plan.is_some_and(|plan| plan.eq_ignore_ascii_case(name));
             entry.plan.as_ref().is_none_or(is_on)
                 && entry.until.is_none_or(|until| until > self.clock.now())
         };

@@ -1,29 +1,30 @@
-//! What one request wants of one limit, and the terms that it gets under the plans, quotas and overrides
-//! in force.
+//! What one request wants of one limit.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::Engine;
-use crate::algorithm::{Action, Algorithm, CounterKey, Op, Period, Terms};
-use crate::identity::{Identities, Identity, Label, RequestFacts, StoredClient, Unidentified};
-use crate::limit::{Limit, Plan, Quota, Rule};
-use crate::overrides::{Amount, Mode};
-use crate::quantity::{Micros, Units};
+
+use crate::identity::{
+    Entitlements, Identities, Identity, Label, RequestFacts, StoredClient, Unidentified,
+};
+use crate::limit::{Limit, Quota, Rule};
+use crate::overrides::Mode;
+use crate::quantity::Units;
 
 /// Those of a direct call.
 pub(crate) type Claims = SmallVec<[Claim; 1]>;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Claim {
-    /// As it is configured.
     pub(crate) limit: Limit,
     pub(crate) client: StoredClient,
     pub(crate) label: Option<Arc<Label>>,
-    pub(crate) plan: Option<&'static Plan>,
+    pub(crate) entitlements: Option<Arc<Entitlements>>,
     /// `None` if no cost is written, and then it is 1.
     pub(crate) cost: Option<Units>,
+    /// From the attribute or the direct call.
     pub(crate) quota: Option<Quota>,
     /// This request or an earlier one may have brought a quota with a period of its own.
     pub(crate) may_have_quota: bool,
@@ -55,105 +56,46 @@ impl Claim {
             limit,
             client: identities.conceal(&identity),
             label: identity.label,
-            plan: identity.plan,
+            entitlements: identity.entitlements,
             cost: limit.0.declared.cost,
             quota: None,
-            may_have_quota: true,
+            may_have_quota: identity.has_caller,
             is_waiting: false,
             awaits: Awaits::NOTHING,
         }
     }
 
+    /// For a direct call or a view, which may bring a quota at any time.
+    #[inline]
+    pub(crate) fn direct(limit: Limit, identity: Identity, identities: &Identities) -> Self {
+        Self { may_have_quota: true, ..Self::new(limit, identity, identities) }
+    }
+
     /// For what a handler's or layer's rule asks.
     #[inline]
     pub(crate) fn under(self, rule: &Rule, awaits: Awaits) -> Self {
-        Self { cost: rule.cost, may_have_quota: rule.has_quota, awaits, ..self }
-    }
-
-    pub(crate) fn counter(&self) -> CounterKey {
-        CounterKey::new(self.limit.0.names().budget_id, self.limit.0.declared.name, self.client.0)
-    }
-
-    /// Fails, with the fix, if the limit cannot follow the quota.
-    pub(crate) fn check_quota(&self) -> Result<(), &'static str> {
-        self.quota.map_or(Ok(()), |quota| quota.check(self.limit.algorithm()))
-    }
-
-    /// The count and the burst, unless they are unlimited. An override comes first, then the quota,
-    /// then the plan.
-    #[inline]
-    fn amounts(&self, change: Option<Amount>) -> Option<(Units, Option<Units>)> {
-        let (count, burst) = match (&self.quota, self.plan) {
-            (Some(quota), _) => (quota.count, quota.burst),
-            (None, Some(plan)) => (plan.count, None),
-            (None, None) => (Some(self.limit.0.declared.count), None),
-        };
-        match change {
-            // Whoever is suspended stays so.
-            _ if count == Some(Units::ZERO) => Some((Units::ZERO, None)),
-            Some(Amount::Count(count)) => Some((count, None)),
-            Some(Amount::Scale(scale)) => Some((scale.of(count?), burst.map(|b| scale.of(b)))),
-            None => Some((count?, burst)),
+        Self {
+            cost: rule.cost,
+            may_have_quota: self.may_have_quota || rule.has_quota,
+            awaits,
+            ..self
         }
     }
 
+    /// Its own, or else its caller's.
     #[inline]
-    fn period(&self) -> (Micros, Period) {
-        let declared = &self.limit.0.declared;
-        let own_window = self.quota.and_then(|quota| quota.window);
-        let calendar = declared.calendar.filter(|_| own_window.is_none());
-        let period = match (self.quota.and_then(|quota| quota.until), calendar) {
-            (Some(end), _) => Period::Until(end, calendar),
-            (None, Some(calendar)) => Period::Calendar(calendar),
-            (None, None) if self.may_have_quota => Period::Variable { declared: declared.window },
-            (None, None) => Period::Declared,
-        };
-        (own_window.unwrap_or(declared.window), period)
+    pub(crate) fn quota(&self) -> Option<&Quota> {
+        self.quota.as_ref().or_else(|| self.entitlements.as_ref()?.quota(self.limit))
     }
-}
 
-/// A claim with its terms.
-pub(crate) struct Resolved {
-    /// The charge. For a client whose count is unlimited, it has the declared count.
-    pub(crate) op: Op,
-    pub(crate) mode: Mode,
-    /// The limit is not off, and the count is not unlimited.
-    pub(crate) is_counted: bool,
+    /// Fails, with the fix, if the limit cannot follow the quota.
+    #[inline]
+    pub(crate) fn check_quota(&self) -> Result<(), &'static str> {
+        self.quota().map_or(Ok(()), |quota| quota.check(self.limit.algorithm()))
+    }
 }
 
 impl Engine {
-    /// Works out the terms of a claim. Checks, peeks, resets, pauses and lists of usage all call this.
-    #[inline]
-    pub(crate) fn resolve(&self, claim: &Claim) -> Resolved {
-        let declared = &claim.limit.0.declared;
-        let change = self.overrides.find(claim.limit, Some(claim.client), claim.plan);
-        let mode = change.mode.unwrap_or(Mode::declared(claim.limit));
-        let amounts = claim.amounts(change.amount);
-        let (count, burst) = amounts.unwrap_or((declared.count, None));
-        let count = count.min(declared.algorithm.largest_count());
-        let burst = burst.filter(|_| declared.algorithm == Algorithm::TokenBucket);
-        let (window, period) = match declared.algorithm {
-            Algorithm::Concurrent => (self.slots.lease, Period::Declared),
-            _ => claim.period(),
-        };
-        let terms = Terms {
-            algorithm: declared.algorithm,
-            window,
-            period,
-            count: count.max(Units::ONE),
-            capacity: burst.unwrap_or_else(|| declared.capacity(count)),
-            cost: claim.cost.unwrap_or(Units::ONE),
-            ban: declared.ban,
-            is_forgivable: declared.reset_on.is_some(),
-            allows_prefetch: claim.limit.0.names().allows_prefetch,
-            is_estimate: claim.awaits.settlement,
-            shadow: mode == Mode::Shadow,
-            hold: false,
-        };
-        let op = Op { key: claim.counter(), terms, action: Action::Charge };
-        Resolved { op, mode, is_counted: mode != Mode::Off && amounts.is_some() }
-    }
-
     /// Whether the request is on the allowlist. It fails if the client is blocked or on the denylist.
     #[inline]
     pub(crate) fn screen(&self, facts: &mut RequestFacts) -> Result<bool, Unidentified> {
@@ -166,11 +108,11 @@ impl Engine {
     pub(crate) fn identify(
         &self,
         facts: &mut RequestFacts,
-        limit: Limit,
         rule: &Rule,
     ) -> Result<Option<Identity>, Unidentified> {
+        let limit = rule.limit;
         let mode = || self.overrides.find(limit, None, None).mode.unwrap_or(Mode::declared(limit));
-        match facts.identify(limit, rule.key_by.is_some()) {
+        match facts.identify(limit, rule.key_by.is_some(), self.limits.has_plans(limit)) {
             Ok(identity) => Ok(Some(identity)),
             Err(unidentified @ (Unidentified::Unverified | Unidentified::SetUp(_))) => {
                 Err(unidentified)

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::slots::SlotId;
 use super::{Awaits, Claim, Engine, LimitStatus};
 use crate::algorithm::{Action, Algorithm, Ban, Op, Reading, Receipt, Terms, Verdict};
-use crate::identity::Label;
+use crate::identity::{Label, StoredClient};
 use crate::limit::Limit;
 use crate::quantity::Units;
 use crate::store::{Amendment, Debit, Origin};
@@ -33,6 +33,7 @@ pub(crate) struct CounterCharge {
     pub(crate) is_priced: bool,
     pub(crate) level: Level,
     pub(crate) awaits: Awaits,
+    pub(super) client: StoredClient,
     pub(super) label: Option<Arc<Label>>,
     /// The counter as it was last seen.
     pub(super) reading: Reading,
@@ -71,6 +72,7 @@ impl CounterCharge {
             is_priced: claim.cost.is_some(),
             level: Level::FIRST,
             awaits: claim.awaits,
+            client: claim.client,
             label: claim.label.clone(),
             reading: Reading::default(),
             cost: op.terms.cost,

@@ -4,14 +4,14 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Hook, Slots};
 use crate::activity::Activity;
-use crate::limit::{ConfiguredLimits, OnStoreError};
+use crate::limit::{Catalogue, OnStoreError};
 use crate::observe::Observer;
 use crate::overrides::{Overrides, Poller};
 use crate::store::ResilientStore;
 
 pub(crate) struct Engine {
     pub(crate) store: Arc<ResilientStore>,
-    pub(crate) limits: ConfiguredLimits,
+    pub(crate) limits: Arc<Catalogue>,
     pub(crate) overrides: Arc<Overrides>,
     pub(crate) poller: Poller,
     pub(crate) slots: Arc<Slots>,

@@ -1,6 +1,6 @@
 //! Charges limits, for the attribute, the layer and the direct call alike.
 //!
-//! Each `claim` gets its terms and becomes a `counter_charge`. Those of one `stage` are charged together,
+//! Each `claim` gets its terms in `resolve`, and becomes a `counter_charge`. Those of one `stage` are charged together,
 //! and `lifecycle` has what can happen to them afterwards.
 
 mod claim;
@@ -8,16 +8,18 @@ mod counter_charge;
 mod engine;
 mod event;
 mod lifecycle;
+mod resolve;
 mod slots;
 mod stage;
 mod status;
 
-pub(crate) use self::claim::{Awaits, Claim, Claims, Resolved};
+pub(crate) use self::claim::{Awaits, Claim, Claims};
 pub(crate) use self::counter_charge::{CounterCharge, Level};
 pub(crate) use self::engine::Engine;
 pub use self::event::Event;
 pub(crate) use self::event::Hook;
 pub(crate) use self::lifecycle::{Amendments, Fate, Reservation};
+pub(crate) use self::resolve::Resolved;
 pub(crate) use self::slots::Slots;
 pub(crate) use self::stage::{Decided, Denial};
 pub(crate) use self::status::LimitStatus;

@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use super::status::LimitStatuses;
 use super::{Claim, CounterCharge, Engine, Event, LimitStatus, Reservation, Resolved};
 use crate::algorithm::{Ops, Reading, Verdict};
-use crate::identity::{Label, StoredClient, Unidentified};
+use crate::identity::{Label, Unidentified};
 use crate::limit::OnStoreError;
 use crate::observe::{self, Outcome};
 use crate::quantity::Micros;
@@ -253,7 +253,7 @@ impl Engine {
         status: impl FnOnce() -> Option<LimitStatus>,
         request: Option<&Parts>,
     ) {
-        let (limit, key) = (charge.limit, &charge.op.key);
+        let CounterCharge { limit, client: stored, .. } = *charge;
         self.observer.decision(limit.name(), outcome, origin.map_or("none", Origin::as_str));
         let activity = self.activity.get();
         if activity.is_none() && self.hook.is_none() {
@@ -262,10 +262,9 @@ impl Engine {
         let unnamed = Label::default();
         let label = charge.label.as_deref().unwrap_or(&unnamed);
         if let Some(activity) = activity.filter(|_| outcome != Outcome::Unavailable) {
-            activity.count(limit, key, label, outcome == Outcome::Refused);
+            activity.count(limit, &charge.op.key, stored, label, outcome == Outcome::Refused);
         }
         if let Some(hook) = &self.hook {
-            let stored = StoredClient(key.id ^ limit.0.names().budget_id);
             let client = OnceCell::new();
             let event = Event { limit, outcome, status: status(), request, label, stored, client };
             if catch_unwind(AssertUnwindSafe(|| hook(&event))).is_err() {

@@ -14,9 +14,7 @@ use crate::algorithm::{
     Algorithm, CounterKey, Op, Ops, Reading, Readings, Ticket, TurnStep, Verdict, is_refused,
 };
 use crate::quantity::{Micros, Units};
-use crate::reservation::{
-    Claim, Claims, CounterCharge, Denial, Engine, Fate, LimitStatus, Reservation,
-};
+use crate::reservation::{Claims, CounterCharge, Denial, Engine, Fate, LimitStatus, Reservation};
 use crate::store::{CheckOptions, Fault, Origin};
 
 /// Another instance may make room at any time, so no wait that the store has named is trusted longer.
@@ -110,7 +108,7 @@ impl<'a> Leader<'a> {
         let Self { engine, call, .. } = *self;
         engine.poller.ready().await;
         // From here on, no signal is missed.
-        let counters = call.iter().map(Claim::counter);
+        let counters = call.iter().map(|claim| engine.resolve(claim).op.key);
         let signals: SmallVec<[_; 1]> =
             counters.map(|key| (key, engine.store.wakeups.next(&key))).collect();
         let numbers_then = self.waiters.queues.numbers_so_far();

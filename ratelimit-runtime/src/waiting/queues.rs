@@ -98,7 +98,10 @@ impl<G> Queues<G> {
     ) -> Option<Place<'_, G>> {
         let mut shard = self.shard(id).lock();
         let entry = shard.entry(id);
-        let call_bytes = size_of::<Claims>() + (call.len() - 1) * 2 * size_of::<Claim>();
+        let of_callers: usize =
+            call.iter().filter_map(|claim| Some(claim.entitlements.as_ref()?.bytes())).sum();
+        let call_bytes =
+            size_of::<Claims>() + (call.len() - 1) * 2 * size_of::<Claim>() + of_callers;
         let bytes = WAITER_BYTES
             + match &entry {
                 Entry::Vacant(_) => QUEUE_BYTES + call_bytes,

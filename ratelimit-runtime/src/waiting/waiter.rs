@@ -92,6 +92,6 @@ impl Engine {
 }
 
 fn queue_id(claims: &[Claim]) -> Digest {
-    let counters = claims.iter().map(|claim| claim.counter().id);
+    let counters = claims.iter().map(|claim| claim.limit.0.names().name_digest ^ claim.client.0);
     counters.reduce(|id, next| id.then("and", &next.bytes())).unwrap_or_default()
 }

@@ -1,6 +1,9 @@
 //! Settings from a file and from the environment. A scale reaches every limit in the program, so
 //! these tests have a program of their own.
 
+mod built;
+mod reload;
+#[path = "../support/mod.rs"]
 mod support;
 
 use axum::Router;
@@ -115,6 +118,45 @@ fn the_environment_gives_the_same() {
 }
 
 #[test]
+fn variables_go_over_a_file() {
+    if std::env::var_os("IS_CHILD").is_some() {
+        let file = r#"
+            store = "redis://127.0.0.1:1"
+            trusted_proxies = ["10.0.0.0/8"]
+            limits.api = { count = 150, per = "30s", plans = { pro = 4000, team = 7 } }
+            limits.Sign-Up.count = 20
+        "#;
+        let config = toml::from_str::<Config>(file).unwrap().with_env();
+        return eprint!("{}", outcome(RateLimiter::from_config(config)));
+    }
+    let variables = [
+        ("RATELIMIT_STORE", "memory"),
+        ("RATELIMIT_TRUSTED_PROXIES", ""),
+        ("RATELIMIT_LIMITS_API_COUNT", "200"),
+        ("RATELIMIT_LIMITS_API_PLANS_PRO", "5000"),
+        ("RATELIMIT_LIMITS_MAILER_COUNT", "3"),
+    ];
+    assert_eq!(in_a_child("variables_go_over_a_file", &variables), CONFIGURED);
+}
+
+#[tokio::test]
+async fn a_limit_of_another_program_is_a_warning() {
+    let logs = support::logs::Logs::capture();
+    let text = "store = 'memory'
+        limits = { mailer.count = 3, api.count = 7 }
+        overrides = [{ limit = 'billing', count = 1 }]";
+    let limiter = from_file(text).build().unwrap();
+    assert_eq!(limiter.check(&API, ()).await.limit(), Some(7));
+    assert_eq!(["WARN", "\"mailer\"", "\"billing\""].map(|phrase| logs.count(phrase)), [2, 1, 1]);
+}
+
+#[tokio::test]
+async fn the_store_can_be_off() {
+    let limiter = from_file("store = ' Off '\nlimits.api.count = 5").build().unwrap();
+    assert_eq!(limiter.check(&API, ()).cost(1000).await.remaining(), u64::MAX);
+}
+
+#[test]
 fn a_scale_multiplies_counts_plans_and_bursts() {
     let under = |scale| {
         let rest = "store = 'memory'\ntrusted_hops = 1\nlimits.api.count = 200";
@@ -162,6 +204,8 @@ fn a_mistake_in_a_file_is_named_with_its_remedy() {
     for (text, phrase) in [
         ("trusted_proxys = []", "`trusted_proxys`; did you mean `trusted_proxies`?"),
         ("limits.apii.count = 1", r#"did you mean "api"?"#),
+        ("limits.aip.count = 1", r#"did you mean "api"?"#),
+        ("overrides = [{ limit = 'apii', count = 1 }]", r#"did you mean "api"?"#),
         ("limits.api.cuont = 1", "did you mean `count`?"),
         ("limits.api = 5", "`limits.api` is wrong: expected a table"),
         ("limits.api.count = 0", "`limits.api.count` is wrong: it must be from 1"),

@@ -1,0 +1,101 @@
+//! The terms of a claim: an override comes first, then its quota, its plan, the configuration and the
+//! declaration.
+
+use super::{Claim, Engine};
+use crate::algorithm::{Action, Algorithm, CounterKey, Op, Period, Terms};
+use crate::limit::{Configured, ConfiguredPlan, Quota};
+use crate::overrides::{Amount, Mode};
+use crate::quantity::{Micros, Units};
+
+/// A claim with its terms.
+pub(crate) struct Resolved {
+    /// The charge. For a client whose count is unlimited, it has the declared count.
+    pub(crate) op: Op,
+    pub(crate) mode: Mode,
+    /// The limit is not off, and the count is not unlimited.
+    pub(crate) is_counted: bool,
+}
+
+impl Engine {
+    /// Works out the terms of a claim. Checks, peeks, resets, pauses and lists of usage all call this.
+    #[inline]
+    pub(crate) fn resolve(&self, claim: &Claim) -> Resolved {
+        self.limits.with_configured(claim.limit, |configured| self.resolve_under(claim, configured))
+    }
+
+    #[inline]
+    fn resolve_under(&self, claim: &Claim, configured: &Configured) -> Resolved {
+        let declared = &claim.limit.0.declared;
+        let Configured { algorithm, allows_prefetch, budget_id, .. } = *configured;
+        let quota = claim.quota();
+        let plan = claim.entitlements.as_ref().and_then(|own| configured.plan(own.plan.as_ref()?));
+        let change =
+            self.overrides.find(claim.limit, Some(claim.client), plan.map(|plan| &*plan.name));
+        let mode = change.mode.unwrap_or(Mode::declared(claim.limit));
+
+        let amounts = amounts(configured, plan, quota, change.amount);
+        let (count, burst) = amounts.unwrap_or((configured.count, None));
+        let count = count.min(algorithm.largest_count());
+        let burst = burst.filter(|_| algorithm == Algorithm::TokenBucket);
+        let (window, period) = match algorithm {
+            Algorithm::Concurrent => (self.slots.lease, Period::Declared),
+            _ => period(configured, quota, claim.may_have_quota),
+        };
+        let terms = Terms {
+            algorithm,
+            window,
+            period,
+            count: count.max(Units::ONE),
+            capacity: burst.unwrap_or_else(|| configured.capacity(count)),
+            cost: claim.cost.unwrap_or(Units::ONE),
+            ban: declared.ban,
+            is_forgivable: declared.reset_on.is_some(),
+            allows_prefetch,
+            is_estimate: claim.awaits.settlement,
+            shadow: mode == Mode::Shadow,
+            hold: false,
+        };
+        let key = CounterKey::new(budget_id, declared.name, claim.client.0);
+        let op = Op { key, terms, action: Action::Charge };
+        Resolved { op, mode, is_counted: mode != Mode::Off && amounts.is_some() }
+    }
+}
+
+/// The count and the burst, unless they are unlimited.
+#[inline]
+fn amounts(
+    configured: &Configured,
+    plan: Option<&ConfiguredPlan>,
+    quota: Option<&Quota>,
+    change: Option<Amount>,
+) -> Option<(Units, Option<Units>)> {
+    let (count, burst) = match (quota, plan) {
+        (Some(quota), _) => (quota.count, quota.burst),
+        (None, Some(plan)) => (plan.count, None),
+        (None, None) => (Some(configured.count), None),
+    };
+    match change {
+        // Whoever is suspended stays so.
+        _ if count == Some(Units::ZERO) => Some((Units::ZERO, None)),
+        Some(Amount::Count(count)) => Some((count, None)),
+        Some(Amount::Scale(scale)) => Some((scale.of(count?), burst.map(|b| scale.of(b)))),
+        None => Some((count?, burst)),
+    }
+}
+
+#[inline]
+fn period(
+    configured: &Configured,
+    quota: Option<&Quota>,
+    may_have_quota: bool,
+) -> (Micros, Period) {
+    let own_window = quota.and_then(|quota| quota.window);
+    let calendar = configured.calendar.filter(|_| own_window.is_none());
+    let period = match (quota.and_then(|quota| quota.until), calendar) {
+        (Some(end), _) => Period::Until(end, calendar),
+        (None, Some(calendar)) => Period::Calendar(calendar),
+        (None, None) if may_have_quota => Period::Variable { declared: configured.window },
+        (None, None) => Period::Declared,
+    };
+    (own_window.unwrap_or(configured.window), period)
+}
