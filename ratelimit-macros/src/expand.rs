@@ -62,7 +62,7 @@ pub(crate) fn limit(rule: &Rule, stacked: bool) -> TokenStream {
 }
 
 /// An expression of type `Rule`: a limit, and how this handler draws on it.
-pub(crate) fn rule(rule: &Rule, stacked: bool) -> TokenStream {
+pub(crate) fn rule(rule: &Rule, stacked: bool, has_common_caller: bool) -> TokenStream {
     let runtime = &rule.runtime;
     let limit = limit(rule, stacked);
     let mut tokens = quote!(#runtime::__private::Rule::new(#limit));
@@ -83,6 +83,8 @@ pub(crate) fn rule(rule: &Rule, stacked: bool) -> TokenStream {
     }
     if rule.caller.is_some() {
         tokens.extend(quote!(.with_caller()));
+    } else if has_common_caller {
+        tokens.extend(quote!(.beside_caller()));
     }
     if rule.quota.is_some() {
         tokens.extend(quote!(.with_quota()));
@@ -183,6 +185,7 @@ fn alternative(alternative: &Alternative) -> TokenStream {
             Kind::ApiKey => quote!(ApiKey),
             Kind::User => quote!(User),
             Kind::Tenant => quote!(Tenant),
+            Kind::Caller => quote!(Caller(#name)),
             Kind::Route => quote!(Route),
             Kind::Header => quote!(Header(#name)),
             Kind::Query => quote!(Query(#name)),

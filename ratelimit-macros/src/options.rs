@@ -85,7 +85,7 @@ options! {
     on_store_error, "on_store_error", Expr, Limit, "on_store_error = \"closed\"";
     skip_if, "skip_if", Expr, Anywhere, "skip_if = is_probe";
     plans, "plans", Plans, Limit, "plans(pro = 1000)";
-    quota, "quota", Expr, Handler, "quota = Some(Quota::new(100))";
+    quota, "quota", Expr, Handler, "quota = Quota::new(100)";
     charge_on, "charge_on", Expr, Limit, "charge_on = \"4xx\"";
     reset_on, "reset_on", Expr, Limit, "reset_on = \"2xx\"";
     ban, "ban", Expr, Limit, "ban = \"15m\"";

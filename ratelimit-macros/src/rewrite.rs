@@ -8,11 +8,11 @@ use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{FnArg, Ident, PatType, ReturnType, Signature, Type, parse_quote};
+use syn::{Expr, FnArg, Ident, PatType, ReturnType, Signature, Type, parse_quote};
 
 use crate::expand::{self, own};
 use crate::handler::Handler;
-use crate::rule::Rule;
+use crate::rule::{Rule, common_caller};
 
 pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
     let Handler { attributes, visibility, mut signature, body } = handler;
@@ -67,7 +67,8 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
         .iter()
         .any(Rule::is_registered)
         .then(|| quote!(#private::submit! { #private::Rules(&__RATE_LIMIT_RULES) }));
-    let rules = rules.iter().map(|rule| expand::rule(rule, count > 1));
+    let has_common_caller = common_caller(rules).is_some();
+    let rules = rules.iter().map(|rule| expand::rule(rule, count > 1, has_common_caller));
     let statements = body.stream();
     let mut run = quote! {
             let #private::CallItThroughARouter(#request, #open) = #arguments;
@@ -129,13 +130,16 @@ fn may_be_generic(signature: &Signature, body: &Group) -> bool {
 
 /// Evaluates the expressions over the handler's arguments, and checks their limits.
 fn deferred_stage(rules: &[Rule], gate: &Ident, private: &TokenStream) -> Option<TokenStream> {
-    let deferred = rules.iter().filter(|rule| rule.is_deferred());
-    let mut tokens = TokenStream::new();
-    for (index, rule) in deferred.enumerate() {
-        // The allowlist and the denylist need the caller even if the limit is skipped.
-        if let Some(caller) = &rule.caller {
-            let found = quote_spanned!(own(caller.span())=> as_caller(&#caller));
-            tokens.extend(quote!(#gate.caller(#index, #private::#found);));
+    // The allowlist and the denylist need the caller even if its limits are skipped.
+    let supply = |index: TokenStream, caller: &Expr| {
+        let found = quote_spanned!(own(caller.span())=> as_caller(&#caller));
+        quote!(#gate.caller(::core::option::Option::#index, #private::#found);)
+    };
+    let common = common_caller(rules);
+    let mut tokens = common.map(|caller| supply(quote!(None), caller)).unwrap_or_default();
+    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.is_deferred()) {
+        if let (Some(caller), None) = (&rule.caller, common) {
+            tokens.extend(supply(quote!(Some(#index)), caller));
         }
         let mut supplied = TokenStream::new();
         if let Some(key) = &rule.key_by {
@@ -150,7 +154,9 @@ fn deferred_stage(rules: &[Rule], gate: &Ident, private: &TokenStream) -> Option
             supplied.extend(quote_spanned!(own(*span)=> deferred.cost(#cost);));
         }
         if let Some(quota) = &rule.quota {
-            supplied.extend(quote_spanned!(own(quota.span())=> deferred.quota(#quota);));
+            supplied.extend(
+                quote_spanned!(own(quota.span())=> deferred.quota(#private::as_quota(&#quota));),
+            );
         }
         if supplied.is_empty() {
             continue;

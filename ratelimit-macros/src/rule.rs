@@ -124,6 +124,12 @@ impl Rule {
     }
 }
 
+/// The handler's `caller` expression, if it has exactly one, however often that is written.
+pub(crate) fn common_caller(rules: &[Rule]) -> Option<&Expr> {
+    let mut callers = rules.iter().filter_map(|rule| rule.caller.as_ref());
+    callers.next().filter(|first| callers.all(|other| compact(other) == compact(first)))
+}
+
 pub(crate) fn check_stack(rules: &[Rule], mistakes: &mut Mistakes) {
     for (index, rule) in rules.iter().enumerate() {
         let message = if index == MAX_STACK {

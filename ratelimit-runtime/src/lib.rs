@@ -83,8 +83,8 @@ pub mod __private {
     pub use crate::http::{CallItThroughARouter, Limited, respond};
     pub use crate::identity::{AsCaller, ByDisplay, ByOptionalDisplay, ByToKey, KeyBy, as_caller};
     pub use crate::limit::{
-        Budget, ChargeOn, Declaration, OnStoreError, OwnHeaders, Plan, Rule, Rules, Source,
-        StatusSet, count, is_among, plan_count, window,
+        AsQuota, Budget, ChargeOn, Declaration, OnStoreError, OwnHeaders, Plan, Rule, Rules,
+        Source, StatusSet, as_quota, count, is_among, plan_count, window,
     };
     pub use crate::quantity::{Micros, Units};
 }

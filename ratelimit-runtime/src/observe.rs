@@ -1,8 +1,9 @@
 //! Log events and metrics. Neither ever holds a client's identity.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
+use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
@@ -123,6 +124,15 @@ pub(crate) fn set_up_mistake(fix: &'static str) {
     thread_local!(static THROTTLE: Throttle<&'static str> = Throttle::default());
     if let Some(suppressed) = THROTTLE.with(|throttle| throttle.pass(fix)) {
         tracing::error!(suppressed, "the rate limiter is set up wrongly: {fix}");
+    }
+}
+
+/// The same for a fix that takes work to put into words. The `subject` is the app's text.
+pub(crate) fn set_up_mistake_about(subject: &str, fix: impl FnOnce() -> String) {
+    thread_local!(static THROTTLE: Throttle<u8> = Throttle::default());
+    let [stripe, ..] = FixedState::default().hash_one(subject).to_le_bytes();
+    if let Some(suppressed) = THROTTLE.with(|throttle| throttle.pass(stripe)) {
+        tracing::error!(suppressed, "the rate limiter is set up wrongly: {}", fix());
     }
 }
 

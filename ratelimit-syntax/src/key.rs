@@ -12,6 +12,7 @@ pub enum Kind {
     ApiKey,
     User,
     Tenant,
+    Caller,
     Header,
     Query,
     Path,
@@ -19,11 +20,12 @@ pub enum Kind {
     Global,
 }
 
-const KINDS: [(&str, Kind); 9] = [
+const KINDS: [(&str, Kind); 10] = [
     ("ip", Kind::Ip),
     ("api_key", Kind::ApiKey),
     ("user", Kind::User),
     ("tenant", Kind::Tenant),
+    ("caller", Kind::Caller),
     ("header", Kind::Header),
     ("query", Kind::Query),
     ("path", Kind::Path),
@@ -116,6 +118,16 @@ impl Source {
         };
         let kind = choice("key source", word, &KINDS)?;
         let argument = match (kind, argument) {
+            (Kind::Caller, None | Some("")) => {
+                return Err("say which attribute, as in `caller(project)`; for the caller's id write `user`".into());
+            }
+            (Kind::Caller, Some(name))
+                if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) =>
+            {
+                return Err(format!(
+                    "`{name}` is not an attribute's name; write ASCII letters, digits and `-_.`, as in `caller(project)`"
+                ));
+            }
             (Kind::Header | Kind::Query | Kind::Path, None | Some("")) => {
                 return Err(format!("say which one, as in `{word}(name)`"));
             }
@@ -124,7 +136,7 @@ impl Source {
                     "`{name}` is not a valid header name; write one like `header(x-client-id)`"
                 ));
             }
-            (Kind::Header, Some(name)) => Some(name.to_ascii_lowercase()),
+            (Kind::Header | Kind::Caller, Some(name)) => Some(name.to_ascii_lowercase()),
             (Kind::Query | Kind::Path, Some(name)) => Some(name.to_owned()),
             (_, Some(_)) => return Err(format!("`{word}` takes no argument; write `{word}`")),
             (_, None) => None,

@@ -5,6 +5,7 @@ mod api_keys;
 mod bans;
 mod callers;
 mod counting;
+mod customers;
 mod direct;
 mod eviction;
 mod grpc;
@@ -26,4 +27,5 @@ mod services;
 mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
+mod views;
 mod waiting;

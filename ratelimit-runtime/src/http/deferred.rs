@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use super::linger::UnreadBody;
 use super::{NO_REQUEST, Protocol, Setup};
 use crate::identity::{
-    Caller, Grouping, Identities, Identity, Key, RequestFacts, SavedHead, Unidentified,
+    Caller, Entitlements, Grouping, Identities, Identity, Key, RequestFacts, SavedHead,
+    Unidentified,
 };
 use crate::limit::{Quota, Rule};
 use crate::overrides::Mode;
@@ -19,8 +20,10 @@ use crate::reservation::{Awaits, Claim, Denial, Engine, Reservation, Resolved};
 
 #[derive(Default)]
 pub(super) struct DeferredStage {
-    /// One for each deferred rule of a handler, in order. `None` if it is skipped.
-    pub(super) rules: SmallVec<[Option<Deferred>; 1]>,
+    /// The deferred rules of a handler that are not skipped.
+    pub(super) rules: SmallVec<[Deferred; 1]>,
+    /// Of the handler's one `caller`, if that has quotas.
+    pub(super) entitlements: Option<Arc<Entitlements>>,
     pub(super) head: SavedHead,
     /// A `caller` is on the allowlist.
     pub(super) is_exempt: bool,
@@ -35,6 +38,8 @@ pub(super) struct DeferredStage {
 /// A rule whose values are being supplied.
 #[allow(missing_debug_implementations, reason = "only generated code holds one")]
 pub struct Deferred {
+    /// Among all rules of its handler.
+    number: usize,
     ///  It has a `key_by` until that is supplied.
     rule: Rule,
     awaits: Awaits,
@@ -46,12 +51,13 @@ pub struct Deferred {
 
 impl Deferred {
     pub(super) fn new(
+        number: usize,
         rule: Rule,
         awaits: Awaits,
         identity: Option<Identity>,
         identities: &Identities,
     ) -> Self {
-        Self { rule, awaits, identity, quota: None, grouping: identities.grouping }
+        Self { number, rule, awaits, identity, quota: None, grouping: identities.grouping }
     }
 
     /// Supplies the value of `key_by`.
@@ -87,7 +93,7 @@ impl DeferredStage {
     /// Supplies the value of `caller`.
     pub(super) fn set_caller(
         &mut self,
-        index: usize,
+        index: Option<usize>,
         caller: Option<&Caller>,
         engine: &Engine,
         identities: &Identities,
@@ -97,19 +103,24 @@ impl DeferredStage {
             Ok(is_exempt) => self.is_exempt |= is_exempt,
             Err(refusal) => self.refusal = Some(refusal),
         }
-        let Some(Some(Deferred { rule, identity, .. })) = self.rules.get_mut(index) else { return };
-        match engine.identify(&mut facts, rule) {
-            Ok(found) => *identity = found,
-            Err(refusal) => self.refusal = self.refusal.take().or(Some(refusal)),
+        if index.is_none() {
+            let entitlements = caller.and_then(|caller| caller.entitlements.as_ref());
+            self.entitlements = entitlements.filter(|own| !own.quotas.is_empty()).cloned();
+        }
+        for Deferred { number, rule, identity, .. } in &mut self.rules {
+            if rule.has_caller && index.is_none_or(|index| index == *number) {
+                match engine.identify(&mut facts, rule) {
+                    Ok(found) => *identity = found,
+                    Err(refusal) => self.refusal = self.refusal.take().or(Some(refusal)),
+                }
+            }
         }
     }
 
     /// The rule with this number, unless it is skipped.
     pub(super) fn rule(&mut self, index: usize) -> Option<&mut Deferred> {
-        self.rules
-            .get_mut(index)?
-            .as_mut()
-            .filter(|rule| rule.identity.is_some() && !self.is_exempt)
+        let found = self.rules.iter_mut().find(|rule| rule.number == index);
+        found.filter(|rule| rule.identity.is_some() && !self.is_exempt)
     }
 
     /// Adds the claims to `stage`, now that all values have been supplied.
@@ -125,7 +136,7 @@ impl DeferredStage {
             Some(refusal) => return Err(refusal),
             None => stage.begin(self.rules.len()),
         }
-        for Deferred { rule, awaits, identity, quota, .. } in self.rules.iter_mut().flatten() {
+        for Deferred { rule, awaits, identity, quota, .. } in &mut self.rules {
             let Some(identity) = identity.take() else { continue };
             let claim = Claim {
                 quota: *quota,

@@ -15,8 +15,8 @@ use super::progress::Seen;
 use super::state::RequestState;
 use super::{Tracker, grpc};
 use crate::algorithm::Algorithm;
-use crate::identity::{Caller, watch_for_caller};
-use crate::limit::Rule;
+use crate::identity::{Caller, watch_for_caller, watch_for_quota};
+use crate::limit::{Limit, Rule};
 use crate::reservation::{CounterCharge, Denial, Level, Reservation};
 
 /// What a layer or handler keeps of a request that it has let in.
@@ -39,6 +39,8 @@ pub(super) struct Later {
     pub(super) deferred: Option<Box<DeferredStage>>,
     /// A limit wanted the caller, and there was none.
     pub(super) lacks_caller: bool,
+    /// The limit of a layer that has met no caller, and so no caller's quota.
+    pub(super) layer_without_caller: Option<Limit>,
 }
 
 /// A response that is ready, or that must wait for a refund.
@@ -84,6 +86,10 @@ impl Gate {
     /// Runs a piece of what lies behind the gate.
     #[inline]
     pub(super) fn watch<T>(&self, run: impl FnOnce() -> T) -> T {
+        let run = || match self.later.layer_without_caller {
+            Some(limit) => watch_for_quota(limit, run),
+            None => run(),
+        };
         if self.later.lacks_caller { watch_for_caller(run) } else { run() }
     }
 
@@ -97,13 +103,13 @@ impl Gate {
         }
     }
 
-    /// The deferred rule with this number, unless it is skipped.
+    /// The rule with this number, unless it is skipped.
     pub fn deferred(&mut self, index: usize) -> Option<&mut Deferred> {
         self.later.deferred.as_mut()?.rule(index)
     }
 
-    /// Supplies the `caller` of the deferred rule with this number.
-    pub fn caller(&mut self, index: usize, caller: Option<&Caller>) {
+    /// Supplies the `caller` of the rule with this number, or without one of all that take it.
+    pub fn caller(&mut self, index: Option<usize>, caller: Option<&Caller>) {
         let setup = &self.state.setup;
         if let (Some(deferred), Some(engine)) = (&mut self.later.deferred, &setup.engine) {
             deferred.set_caller(index, caller, engine, &setup.identities);
@@ -130,7 +136,14 @@ impl Gate {
                 if deferred.is_exempt {
                     self.state.amend(|progress, engine| progress.reservation.waive(engine)).await;
                 }
-                stage.credit(&self.state.lock().reservation);
+                {
+                    let earlier = &self.state.lock().reservation;
+                    if let Some(entitlements) = &deferred.entitlements {
+                        earlier.note_late_quotas(entitlements);
+                        stage.note_late_quotas(entitlements);
+                    }
+                    stage.credit(earlier);
+                }
                 decided = stage.charge(engine, deferred.request.as_deref()).await;
             }
             let Err(denial) = decided else {

@@ -177,7 +177,7 @@ impl<'a> Refusal<'a> {
             sources.iter().map(|source| describe(*source, key_header)).collect();
         names.dedup();
         let detail = format!("Missing a valid {}", names.join(" or ")).into();
-        if sources.iter().all(|source| source.argument().is_some()) {
+        if sources.iter().all(|source| source.is_chosen_by_the_client()) {
             return Self { detail, ..Self::plain(StatusCode::BAD_REQUEST, request) };
         }
         let scheme = match key_header {
@@ -192,6 +192,7 @@ fn describe(source: Source, key_header: &KeyHeader) -> String {
     match (source, key_header) {
         (Source::ApiKey, KeyHeader::Bearer) => "API key in the authorization header".to_owned(),
         (Source::ApiKey, KeyHeader::Plain(name)) => format!("API key in the {name} header"),
+        (Source::Caller(name), _) => name.to_owned(),
         (Source::Header(name), _) => format!("{name} header"),
         (Source::Query(name) | Source::Path(name), _) => {
             format!("{name} {} parameter", source.word())

@@ -92,16 +92,17 @@ impl Stage<'_> {
             identities.callers.note_absent(evidence(self.owner != Owner::Layer && !has_verifier));
         }
         reservation.begin(self.rules.len());
-        for rule in self.rules {
+        for (number, rule) in self.rules.iter().enumerate() {
+            let rule = &rule.sharing_caller(&engine.limits);
             let applies = !is_exempt && applies(rule, engine, facts)?;
             let (limit, awaits) = (rule.limit, self.awaits(rule));
-            let deferred = |identity| Deferred::new(*rule, awaits, identity, identities);
+            let deferred = |identity| Deferred::new(number, *rule, awaits, identity, identities);
             if rule.has_caller {
                 let stage = later.deferred.get_or_insert_default();
                 if applies {
                     facts.save(limit, rule.key_by.is_some(), &mut stage.head)?;
                 }
-                stage.rules.push(applies.then(|| deferred(None)));
+                stage.rules.extend(applies.then(|| deferred(None)));
                 continue;
             }
             let identity = if applies { engine.identify(facts, rule) } else { Ok(None) };
@@ -117,8 +118,11 @@ impl Stage<'_> {
             }
             if rule.is_deferred {
                 let rules = &mut later.deferred.get_or_insert_default().rules;
-                rules.push(identity?.map(|identity| deferred(Some(identity))));
+                rules.extend(identity?.map(|identity| deferred(Some(identity))));
             } else if let Some(identity) = identity? {
+                if self.owner == Owner::Layer && !identity.has_caller {
+                    later.layer_without_caller = Some(limit);
+                }
                 let claim = Claim::new(limit, identity, identities).under(rule, awaits);
                 claim.check_quota().map_err(Unidentified::SetUp)?;
                 reservation.add(engine, &claim);
@@ -164,6 +168,13 @@ impl Attempt {
         let mut facts =
             RequestFacts::new(&state.setup.identities, parts, std::mem::take(&mut self.known));
         let claimed = stage.claim(engine, &mut facts, &mut self.reservation, later);
+        // A limit that needs no API key has not looked at its holder.
+        for entitlements in facts.known_entitlements().filter(|own| !own.quotas.is_empty()) {
+            self.reservation.note_late_quotas(entitlements);
+            if *level != Level::FIRST {
+                state.lock().reservation.note_late_quotas(entitlements);
+            }
+        }
         self.known = facts.into_known();
         match claimed {
             Ok(()) => {}

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use axum::Extension;
 
 use super::Entitlements;
-use super::late_caller::note_caller_made;
+use super::late_caller::{note_caller_made, note_quota_made};
+use crate::limit::Quota;
 
 /// Who is calling, as the app's authentication or its API key verifier says.
 ///
-/// It is what `key = "user"`, `key = "tenant"`, `plans(…)` and the lists of callers go by. A limit
+/// It is what `key = "user"`, `key = "tenant"`, `key = "caller(…)"`, `plans(…)` and the lists of callers go by. A limit
 /// takes it from its `caller` option, or else from the request's extensions, where an auth layer may
 /// have put one, or else from the API key verifier.
 ///
@@ -18,13 +19,18 @@ use super::late_caller::note_caller_made;
 /// `Option` it lets guests through. Neither makes a second lookup.
 ///
 /// ```
-/// # use ratelimit_runtime::Caller;
-/// let caller = Caller::new(42).tenant("acme").plan("pro");
+/// # use ratelimit_runtime::{Caller, Quota};
+/// let caller = Caller::new(42)
+///     .tenant("acme")
+///     .attribute("project", "website")
+///     .plan("pro")
+///     .quota("tokens", Quota::new(5_000_000));
 /// ```
 #[derive(PartialEq, Eq)]
 pub struct Caller {
     pub(crate) id: String,
     pub(crate) tenant: Option<String>,
+    pub(crate) attributes: Vec<(String, String)>,
     /// Shared with the claims of its requests.
     pub(crate) entitlements: Option<Arc<Entitlements>>,
 }
@@ -33,7 +39,7 @@ impl Caller {
     /// A caller with this id: an account's or a user's, not the secret that it signed in with.
     pub fn new(id: impl Display) -> Self {
         note_caller_made();
-        Self { id: id.to_string(), tenant: None, entitlements: None }
+        Self { id: id.to_string(), tenant: None, attributes: Vec::new(), entitlements: None }
     }
 
     /// The id that it was made with.
@@ -54,6 +60,13 @@ impl Caller {
         self.entitlements.as_ref()?.plan.as_deref()
     }
 
+    /// What [`attribute`](Self::attribute) has set under this name.
+    #[must_use]
+    pub fn attribute_value(&self, name: &str) -> Option<&str> {
+        let found = self.attributes.iter().find(|(own, _)| own.eq_ignore_ascii_case(name.trim()));
+        found.map(|(_, value)| &**value)
+    }
+
     /// The organisation that the caller belongs to.
     #[must_use]
     pub fn tenant(self, tenant: impl Display) -> Self {
@@ -66,20 +79,53 @@ impl Caller {
         Arc::make_mut(self.entitlements.get_or_insert_default()).plan = Some(plan.to_string());
         self
     }
+
+    /// A further value that the app vouches for, such as a project, for `key = "caller(project)"`. The
+    /// name's letter case does not matter, and a second value replaces the first.
+    ///
+    /// Callers with the same value share a count. If it is unique only within a tenant, write
+    /// `key = "tenant+caller(project)"`.
+    #[must_use]
+    pub fn attribute(mut self, name: impl Display, value: impl Display) -> Self {
+        let name = name.to_string().trim().to_ascii_lowercase();
+        self.attributes.retain(|(earlier, _)| *earlier != name);
+        self.attributes.push((name, value.to_string()));
+        self
+    }
+
+    /// The caller's own count under the limit with this name, in place of its plan's. It applies in
+    /// attributes, layers and direct calls, and in [`peek`](crate::RateLimiter::peek) and
+    /// [`usage`](crate::RateLimiter::usage). A handler's own `quota` comes before it.
+    ///
+    /// A quota for an unknown limit is logged, and so is one that appears after its limit was checked.
+    #[must_use]
+    pub fn quota(mut self, limit: impl Display, quota: Quota) -> Self {
+        let limit = limit.to_string();
+        let limit = if limit.trim() == limit { limit } else { limit.trim().to_owned() };
+        note_quota_made(&limit);
+        let quotas = &mut Arc::make_mut(self.entitlements.get_or_insert_default()).quotas;
+        quotas.retain(|(earlier, _)| *earlier != limit);
+        quotas.push((limit, quota));
+        self
+    }
 }
 
 impl Clone for Caller {
     fn clone(&self) -> Self {
+        for (limit, _) in self.entitlements.iter().flat_map(|own| &own.quotas) {
+            note_quota_made(limit);
+        }
         note_caller_made();
         Self {
             id: self.id.clone(),
             tenant: self.tenant.clone(),
+            attributes: self.attributes.clone(),
             entitlements: self.entitlements.clone(),
         }
     }
 }
 
-/// Leaves out the id and tenant, which may be an email address.
+/// Leaves out the id, tenant and attributes, which may be an email address.
 impl fmt::Debug for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Caller").field("plan", &self.plan_name()).finish_non_exhaustive()

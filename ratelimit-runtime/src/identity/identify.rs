@@ -142,7 +142,7 @@ impl Identities {
 impl Facts for &Caller {
     fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified> {
         match sources[index] {
-            source @ (Source::ApiKey | Source::User | Source::Tenant) => {
+            source if source == Source::ApiKey || source.is_of_the_caller() => {
                 Ok(Fact::of_caller(self, source))
             }
             // A request may well have it, and is then counted by this alternative.
@@ -153,7 +153,11 @@ impl Facts for &Caller {
 
 impl<'a> Fact<'a> {
     pub(super) fn of_caller(caller: &'a Caller, source: Source) -> Option<Self> {
-        let text = if source == Source::Tenant { caller.tenant_id()? } else { caller.id() };
+        let text = match source {
+            Source::Tenant => caller.tenant_id()?,
+            Source::Caller(name) => caller.attribute_value(name)?,
+            _ => caller.id(),
+        };
         Some(Self::Text(text.as_bytes().into()))
     }
 }

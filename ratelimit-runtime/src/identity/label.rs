@@ -34,7 +34,7 @@ impl Part {
             // Cut short, it would name someone else.
             Some(Source::ApiKey | Source::User) if value.len() <= MAX_BYTES => Self::Caller(text()),
             Some(Source::Tenant) if value.len() <= MAX_BYTES => Self::Tenant(text()),
-            _ if is_shown || source.is_some_and(|source| source.argument().is_none()) => {
+            _ if is_shown || source.is_some_and(|source| !source.is_chosen_by_the_client()) => {
                 Self::Text(text())
             }
             _ => Self::Hidden,

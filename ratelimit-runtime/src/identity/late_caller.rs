@@ -5,6 +5,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use crate::limit::Limit;
 use crate::observe;
 
 const TOO_LATE: &str = "a limit needs a `Caller`, which appeared only after the limit had run; add \
@@ -14,6 +15,8 @@ const TOO_LATE: &str = "a limit needs a `Caller`, which appeared only after the 
 thread_local! {
     /// The extensions of a request that has moved on cannot be looked into, so this counts instead.
     static CALLERS_MADE: Cell<u32> = const { Cell::new(0) };
+/// The limit of the innermost layer that has let the running request in without a caller's quota.
+static PASSED: Cell<Option<Limit>> = const { Cell::new(None) };
 }
 
 pub(super) fn note_caller_made() {
@@ -28,6 +31,35 @@ pub(crate) fn watch_for_caller<T>(rest: impl FnOnce() -> T) -> T {
         observe::set_up_mistake(TOO_LATE);
     }
     result
+}
+
+pub(super) fn note_quota_made(name: &str) {
+    if let Some(limit) = PASSED.get().filter(|limit| limit.name() == name) {
+        note_late_quota(limit);
+    }
+}
+
+/// Runs what follows a layer whose `limit` met no caller, and logs the fix if that makes a quota for it.
+#[inline]
+pub(crate) fn watch_for_quota<T>(limit: Limit, rest: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Limit>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            PASSED.set(self.0);
+        }
+    }
+    let _outer = Restore(PASSED.replace(Some(limit)));
+    rest()
+}
+
+pub(crate) fn note_late_quota(limit: Limit) {
+    observe::set_up_mistake_about(limit.name(), || {
+        format!(
+            "a `Caller` has a quota for {limit}, which came too late for that limit; put the `Caller` into the \
+        request's extensions before the limit is checked, or count by it with `user`, `tenant`, `caller(…)` or \
+        `api_key` in the `key` of a handler's limit"
+        )
+    });
 }
 
 /// How much a request without a caller says about the set-up.

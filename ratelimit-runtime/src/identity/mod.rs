@@ -27,7 +27,9 @@ pub(crate) use self::identify::{Identities, Identity};
 pub use self::key::{Key, ToKey};
 pub use self::key_by::{ByDisplay, ByOptionalDisplay, ByToKey, KeyBy};
 pub(crate) use self::label::{Label, Part, spell};
-pub(crate) use self::late_caller::{CallerWatch, Evidence, watch_for_caller};
+pub(crate) use self::late_caller::{
+    CallerWatch, Evidence, note_late_quota, watch_for_caller, watch_for_quota,
+};
 pub(crate) use self::lists::{List, Ranges, range};
 pub use self::peer::PeerAddress;
 pub(crate) use self::peer::PeerSource;

@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use super::identify::{Fact, Facts};
 use super::sources::{self, Ambiguous, Text};
 use super::verifier::KeyAnswer;
-use super::{Caller, Client, Identities, Identity, List, Unidentified};
+use super::{Caller, Client, Entitlements, Identities, Identity, List, Unidentified};
 use crate::limit::{Limit, Source};
 
 /// What has been worked out about a request, and is kept for its later stages.
@@ -79,7 +79,7 @@ impl Facts for RequestFacts<'_> {
                 }
                 _ => None,
             },
-            source @ (Source::User | Source::Tenant) => {
+            source if source.is_of_the_caller() => {
                 self.caller()?.and_then(|caller| Fact::of_caller(caller, source))
             }
             source => self
@@ -133,6 +133,19 @@ impl<'a> RequestFacts<'a> {
     /// Whether a limit has looked for the caller and found none, since this was last asked.
     pub(crate) fn lacked_caller(&self) -> bool {
         self.lacked_caller.take()
+    }
+
+    /// What the request's callers may use, as far as those are known without a lookup.
+    #[inline]
+    pub(crate) fn known_entitlements(&self) -> impl Iterator<Item = &Entitlements> {
+        let key_holder = match self.api_key.get() {
+            Some(KeyAnswer::Known(caller, _)) => Some(&**caller),
+            _ => None,
+        };
+        self.authenticated()
+            .into_iter()
+            .chain(key_holder)
+            .filter_map(|caller| caller.entitlements.as_deref())
     }
 
     /// Fails if the client is on `blocked`.
@@ -229,7 +242,7 @@ impl<'a> RequestFacts<'a> {
         for &source in limit.0.declared.alternatives(has_key_by).iter().copied().flatten() {
             if source == Source::Ip {
                 self.address()?;
-            } else if source.argument().is_some() || source == Source::Route {
+            } else if source.is_chosen_by_the_client() || source == Source::Route {
                 let text = self.text(source).map(|text| text.map(|text| text.into_owned().into()));
                 saved.texts.push((source, text));
             }
@@ -244,7 +257,7 @@ impl<'a> RequestFacts<'a> {
 
     /// Why a request that lacks these sources has no client.
     pub(crate) fn missing(&self, sources: &[Source]) -> Unidentified {
-        let needs_caller = sources.iter().any(|source| source.argument().is_none());
+        let needs_caller = sources.iter().any(|source| !source.is_chosen_by_the_client());
         let lookup_wait = self.lookup_wait().filter(|_| needs_caller);
         lookup_wait.unwrap_or_else(|| Unidentified::Missing(sources.into()))
     }

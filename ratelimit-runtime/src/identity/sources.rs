@@ -42,7 +42,7 @@ pub(super) fn text(parts: &mut Parts, source: Source) -> Text<'_> {
             }))
         }
         Source::Route => Ok(Some(route(parts).as_bytes().into())),
-        Source::Ip | Source::ApiKey | Source::User | Source::Tenant => Ok(None),
+        Source::Ip | Source::ApiKey | Source::User | Source::Tenant | Source::Caller(_) => Ok(None),
     }
 }
 

@@ -158,6 +158,7 @@ fn source(written: &'static key::Source) -> Option<Source> {
         Kind::ApiKey => Source::ApiKey,
         Kind::User => Source::User,
         Kind::Tenant => Source::Tenant,
+        Kind::Caller => Source::Caller(name),
         Kind::Route => Source::Route,
         Kind::Header => Source::Header(name),
         Kind::Query => Source::Query(name),

@@ -110,9 +110,13 @@ impl Catalogue {
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<Limit, Error> {
-        let contents = self.contents.load();
-        let found = contents.by_name.get(name.trim()).copied();
-        found.ok_or_else(|| registry::unknown(name.trim(), &contents.limits))
+        let found = self.contents.load().by_name.get(name.trim()).copied();
+        found.ok_or_else(|| self.unknown(name))
+    }
+
+    /// Says that no limit has this name, and which may be meant.
+    pub(crate) fn unknown(&self, name: &str) -> Error {
+        registry::unknown(name.trim(), &self.contents.load().limits)
     }
 
     /// Warns of a `setting` for a limit that is not here. It fails if the name looks like a slip.

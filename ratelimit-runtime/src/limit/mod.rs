@@ -21,6 +21,6 @@ pub use self::declaration::{
 };
 pub(crate) use self::names::Names;
 pub use self::own_headers::OwnHeaders;
-pub use self::quota::Quota;
+pub use self::quota::{AsQuota, Quota, as_quota};
 pub use self::rule::{Rule, Rules};
 pub use self::source::Source;

@@ -24,6 +24,8 @@ pub(crate) struct Names {
     pub(crate) needs_address: bool,
     /// Whether any alternative needs the verifier.
     pub(crate) needs_verifier: bool,
+    /// Whether any alternative reads the caller, wherever that comes from.
+    pub(crate) needs_caller: bool,
 
     /// The declared count in a header. Making that for each request slows a hot key.
     pub(crate) count_header: HeaderValue,
@@ -76,6 +78,12 @@ impl Names {
             stem,
             needs_address: uses(Source::Ip),
             needs_verifier: uses(Source::ApiKey),
+            needs_caller: declared
+                .key
+                .iter()
+                .copied()
+                .flatten()
+                .any(|source| source.is_of_the_caller()),
 
             count_header: HeaderValue::from_static(declared.count.get().to_string().leak()),
             conflict: OnceLock::new(),

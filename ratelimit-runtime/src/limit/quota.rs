@@ -7,8 +7,8 @@ use ratelimit_syntax::LONGEST_DURATION;
 use crate::algorithm::Algorithm;
 use crate::quantity::{Micros, Moment, Units};
 
-/// Replaces a limit's count for one request, and its window if it names one. See the `quota` option
-/// of [`rate_limit`](crate::rate_limit).
+/// Replaces a limit's count for one client, and its window if it names one. Give it to
+/// [`Caller::quota`](crate::Caller::quota), or to the `quota` option of [`rate_limit`](crate::rate_limit).
 ///
 /// A client has one counter whatever its quota, so a change applies at once and keeps what was used.
 ///
@@ -91,4 +91,31 @@ impl Quota {
 
 const fn at_most_max(count: u64) -> Units {
     if count > Units::MAX_COUNT.0 { Units::MAX_COUNT } else { Units(count) }
+}
+
+/// What the `quota` option takes.
+#[diagnostic::on_unimplemented(
+    message = "`quota` takes a `Quota` or an `Option<Quota>`, not `{Self}`",
+    note = "make one, as in `quota = Quota::new(account.calls)`"
+)]
+pub trait AsQuota {
+    /// `None` leaves the count to the caller's quota, its plan or the declaration.
+    fn as_quota(&self) -> Option<Quota>;
+}
+
+/// Reads the value of the `quota` option.
+pub fn as_quota(value: &impl AsQuota) -> Option<Quota> {
+    value.as_quota()
+}
+
+impl AsQuota for Quota {
+    fn as_quota(&self) -> Option<Quota> {
+        Some(*self)
+    }
+}
+
+impl AsQuota for Option<Quota> {
+    fn as_quota(&self) -> Option<Quota> {
+        *self
+    }
 }

@@ -2,7 +2,7 @@
 
 use axum::http::request::Parts;
 
-use super::Limit;
+use super::{Catalogue, ChargeOn, Limit};
 use crate::quantity::Units;
 
 /// A handler's rules, registered if one has a `quota`, a literal `cost` or a `use`.
@@ -11,6 +11,7 @@ pub struct Rules(pub &'static [Rule]);
 
 /// A limit, with the options that may stand beside `use`.
 #[derive(Clone, Copy, Debug)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Rule {
     pub(crate) limit: Limit,
     /// `Some` whenever a `cost` is written, even one that is computed later.
@@ -19,6 +20,8 @@ pub struct Rule {
     /// What to call the `key_by` value when it is blank.
     pub(crate) key_by: Option<&'static str>,
     pub(crate) has_caller: bool,
+    /// Another rule of the handler has a `caller`, which serves this one if it needs one.
+    pub(crate) is_beside_caller: bool,
     pub(crate) has_quota: bool,
     /// The rule waits for the extractors.
     pub(crate) is_deferred: bool,
@@ -34,6 +37,7 @@ impl Rule {
             skip_if: None,
             key_by: None,
             has_caller: false,
+            is_beside_caller: false,
             has_quota: false,
             is_deferred: false,
         }
@@ -87,6 +91,12 @@ impl Rule {
         Self { has_caller: true, ..self }
     }
 
+    /// The handler has one `caller`, on another rule.
+    #[must_use]
+    pub const fn beside_caller(self) -> Self {
+        Self { is_beside_caller: true, ..self }
+    }
+
     /// A quota that is supplied after the extractors.
     #[must_use]
     pub const fn with_quota(self) -> Self {
@@ -97,6 +107,15 @@ impl Rule {
     #[must_use]
     pub const fn deferred(self) -> Self {
         Self { is_deferred: true, ..self }
+    }
+
+    /// With the handler's `caller`, if it needs one. A limit that guards the extractors stays before them.
+    #[inline]
+    pub(crate) fn sharing_caller(&self, limits: &Catalogue) -> Self {
+        let takes_it = self.is_beside_caller
+            && (self.is_deferred || !matches!(self.limit.0.declared.charge_on, ChargeOn::Any))
+            && (self.limit.0.names().needs_caller || limits.has_plans(self.limit));
+        if takes_it { self.with_caller().deferred() } else { *self }
     }
 
     pub(crate) fn skips(&self, parts: &Parts) -> bool {

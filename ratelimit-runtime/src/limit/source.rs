@@ -13,6 +13,8 @@ pub enum Source {
     User,
     /// The caller's tenant.
     Tenant,
+    /// An attribute of the caller, by its lowercase name.
+    Caller(&'static str),
     /// The pattern of the route that matched.
     Route,
     /// A header, by its lowercase name.
@@ -30,6 +32,7 @@ impl Source {
             Self::ApiKey => "api_key",
             Self::User => "user",
             Self::Tenant => "tenant",
+            Self::Caller(_) => "caller",
             Self::Route => "route",
             Self::Header(_) => "header",
             Self::Query(_) => "query",
@@ -39,14 +42,21 @@ impl Source {
 
     pub(crate) fn argument(self) -> Option<&'static str> {
         match self {
-            Self::Header(name) | Self::Query(name) | Self::Path(name) => Some(name),
+            Self::Caller(name) | Self::Header(name) | Self::Query(name) | Self::Path(name) => {
+                Some(name)
+            }
             _ => None,
         }
     }
 
     /// Whether it is read from the request's `Caller`, wherever that comes from.
     pub(crate) fn is_of_the_caller(self) -> bool {
-        matches!(self, Self::User | Self::Tenant)
+        matches!(self, Self::User | Self::Tenant | Self::Caller(_))
+    }
+
+    /// Whether the client can give it any value.
+    pub(crate) fn is_chosen_by_the_client(self) -> bool {
+        matches!(self, Self::Header(_) | Self::Query(_) | Self::Path(_))
     }
 
     pub(super) const fn can_name_an_account(mut alternative: &[Self]) -> bool {

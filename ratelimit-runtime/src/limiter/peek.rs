@@ -15,7 +15,7 @@ use crate::reservation::{Claim, Denial, LimitStatus, Resolved};
 
 impl RateLimiter {
     /// Tells what [`check`](Self::check) would, and spends nothing. A [`Caller`](crate::Caller) is
-    /// measured against its plan. Await it as it is, or set a quota first. A shadow limit allows
+    /// measured against its plan and quota. Await it as it is, or set a quota first. A shadow limit allows
     /// everything, and its figures tell what it has counted.
     ///
     /// It gives an error if there is no such limit, no client can have that name, or the store cannot be reached.

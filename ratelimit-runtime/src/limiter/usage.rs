@@ -37,11 +37,11 @@ pub struct Usage {
 
 impl RateLimiter {
     /// Lists, by name, what `caller` has used of every named limit whose key is made of `user`,
-    /// `tenant` and `api_key` alone. It takes one round trip, and spends nothing.
+    /// `tenant`, `caller(…)` and `api_key` alone, under the caller's plan and quotas. It takes one round trip, and spends nothing.
     ///
     /// The list is fit to show to the caller, so it leaves out limits that are off or in shadow. It
     /// also leaves out those that count the caller together with a `key_by`. It
-    /// cannot know of a quota that only direct calls give; [`peek`](Self::peek) takes one.
+    /// cannot know of a quota that a direct call gives apart from the caller; [`peek`](Self::peek) takes one.
     ///
     /// ```standalone_crate
     /// # use ratelimit_runtime::{Caller, Limit, RateLimiter, limit};

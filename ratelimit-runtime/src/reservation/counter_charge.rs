@@ -31,6 +31,7 @@ pub(crate) struct CounterCharge {
     pub(crate) op: Op,
     /// A cost is written, so this limit meters more than requests.
     pub(crate) is_priced: bool,
+    pub(super) has_quota: bool,
     pub(crate) level: Level,
     pub(crate) awaits: Awaits,
     pub(super) client: StoredClient,
@@ -70,6 +71,7 @@ impl CounterCharge {
             limit: claim.limit,
             op,
             is_priced: claim.cost.is_some(),
+            has_quota: claim.quota().is_some(),
             level: Level::FIRST,
             awaits: claim.awaits,
             client: claim.client,

@@ -3,6 +3,7 @@
 use super::status::LimitStatuses;
 use super::{Awaits, CounterCharge, Engine, Level};
 use crate::algorithm::{Action, Reading};
+use crate::identity::{Entitlements, note_late_quota};
 use crate::quantity::{Micros, Units};
 use crate::store::Amendment;
 
@@ -57,6 +58,15 @@ impl Reservation {
             // Collecting costs more than the one status does.
             [only] => only.status().map(|status| [status].into()).unwrap_or_default(),
             charges => charges.iter().filter_map(CounterCharge::status).collect(),
+        }
+    }
+
+    /// Logs each quota among `entitlements` that its limit has gone without.
+    pub(crate) fn note_late_quotas(&self, entitlements: &Entitlements) {
+        for charge in self.charges.iter().filter(|charge| !charge.has_quota) {
+            if entitlements.quota(charge.limit).is_some() {
+                note_late_quota(charge.limit);
+            }
         }
     }
 

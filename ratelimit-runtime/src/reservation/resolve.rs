@@ -3,7 +3,9 @@
 
 use super::{Claim, Engine};
 use crate::algorithm::{Action, Algorithm, CounterKey, Op, Period, Terms};
-use crate::limit::{Configured, ConfiguredPlan, Quota};
+use crate::identity::Entitlements;
+use crate::limit::{Configured, ConfiguredPlan, Limit, Quota};
+use crate::observe;
 use crate::overrides::{Amount, Mode};
 use crate::quantity::{Micros, Units};
 
@@ -20,7 +22,20 @@ impl Engine {
     /// Works out the terms of a claim. Checks, peeks, resets, pauses and lists of usage all call this.
     #[inline]
     pub(crate) fn resolve(&self, claim: &Claim) -> Resolved {
+        if let Some(entitlements) = &claim.entitlements {
+            self.note_unknown_quotas(entitlements, claim.limit);
+        }
         self.limits.with_configured(claim.limit, |configured| self.resolve_under(claim, configured))
+    }
+
+    fn note_unknown_quotas(&self, entitlements: &Entitlements, known: Limit) {
+        for (name, _) in &entitlements.quotas {
+            if name != known.name() && !self.limits.has(name) {
+                observe::set_up_mistake_about(name, || {
+                    format!("a `Caller` has a quota, but {}", self.limits.unknown(name))
+                });
+            }
+        }
     }
 
     #[inline]
