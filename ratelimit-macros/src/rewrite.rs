@@ -6,9 +6,13 @@
 
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, FnArg, Ident, PatType, ReturnType, Signature, Type, parse_quote};
+use syn::{
+    Expr, FnArg, GenericArgument, Ident, PatType, PathArguments, ReturnType, Signature, Token,
+    Type, parse_quote,
+};
 
 use crate::expand::{self, own};
 use crate::handler::Handler;
@@ -39,7 +43,7 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
             FnArg::Receiver(_) => None,
         })
         .collect();
-    let types = parameters.iter().map(|parameter| &parameter.ty);
+
     let extracted: Vec<Ident> = (0..parameters.len())
         .map(|n| format_ident!("argument{n}", span = Span::mixed_site()))
         .collect();
@@ -47,10 +51,7 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
         .iter()
         .zip(&extracted)
         .map(|(PatType { attrs, pat, .. }, value)| quote!(#[allow(clippy::no_effect_underscore_binding)] #(#attrs)* let #pat = #value;));
-    // `debug_handler` calls a copy of the function with as many arguments as the user wrote.
-    let padding = parameters.iter().skip(1).map(|_| quote!(_: (),));
-    signature.inputs =
-        parse_quote!(#(#padding)* #arguments: #private::CallItThroughARouter<(#(#types,)*)>);
+    signature.inputs = inputs(&parameters, &arguments, &private);
 
     let mut returned: Type = match signature.output {
         ReturnType::Default => parse_quote!(()),
@@ -71,7 +72,7 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
     let rules = rules.iter().map(|rule| expand::rule(rule, count > 1, has_common_caller));
     let statements = body.stream();
     let mut run = quote! {
-            let #private::CallItThroughARouter(#request, #open) = #arguments;
+            let (#request, #open) = (#arguments.0, #arguments.1);
             let (#mutable #gate, #values) = match #request.admit(&__RATE_LIMIT_RULES).await {
                 ::core::result::Result::Ok(admitted) => admitted,
                 ::core::result::Result::Err(#early) => return #private::Limited(#early, ::core::marker::PhantomData),
@@ -105,6 +106,45 @@ pub(crate) fn handler(handler: Handler, rules: &[Rule]) -> TokenStream {
     );
     block.set_span(body.span());
     quote!(#(#attributes)* #visibility #signature #block)
+}
+
+/// The new parameters. They are as many as the user wrote, since `debug_handler` calls a copy of the
+/// function with so many arguments. The first has the type of the user's first, for typed routing.
+fn inputs(
+    parameters: &[PatType],
+    arguments: &Ident,
+    private: &TokenStream,
+) -> Punctuated<FnArg, Token![,]> {
+    let types = parameters.iter().map(|parameter| &parameter.ty);
+    // Each `impl Trait` in a signature is a type of its own.
+    let first = parameters.first().map(|first| &*first.ty).filter(|first| !is_opaque(first));
+    let wrapped = first.and_then(wrapped_type);
+    let padding = (1..parameters.len()).map(|place| match wrapped.or(first) {
+        Some(path) if place == 1 => quote!(_: #private::Placeholder<#path>,),
+        _ => quote!(_: (),),
+    });
+    let wrapped =
+        wrapped.filter(|_| parameters.len() == 1).map(|path| quote!(#private::Placeholder<#path>));
+    parse_quote!(#(#padding)* #arguments: #private::call_it_with_the_unlimited_macro<(#(#types,)*), #wrapped>)
+}
+
+/// The `P` of an `Option<P>` or a `Result<P, E>`. Coherence lets no trait tell those from a typed path.
+fn wrapped_type(ty: &Type) -> Option<&Type> {
+    let Type::Path(path) = ty else { return None };
+    let last = path
+        .path
+        .segments
+        .last()
+        .filter(|last| last.ident == "Option" || last.ident == "Result")?;
+    let PathArguments::AngleBracketed(bracketed) = &last.arguments else { return None };
+    let GenericArgument::Type(wrapped) = bracketed.args.first()? else { return None };
+    Some(wrapped)
+}
+
+fn is_opaque(ty: &Type) -> bool {
+    let mut inferred = ty.clone();
+    InferOpaque.visit_type_mut(&mut inferred);
+    inferred.to_token_stream().to_string() != ty.to_token_stream().to_string()
 }
 
 /// Whether the handler may have type parameters, of its own or of an `impl` block around it.

@@ -80,11 +80,12 @@ pub mod __private {
     pub use ratelimit_syntax::Unit;
 
     pub use crate::algorithm::{Algorithm, Ban, Calendar};
-    pub use crate::http::{CallItThroughARouter, Limited, respond};
+    pub use crate::http::{Limited, Placeholder, call_it_with_the_unlimited_macro, respond};
     pub use crate::identity::{AsCaller, ByDisplay, ByOptionalDisplay, ByToKey, KeyBy, as_caller};
     pub use crate::limit::{
         AsQuota, Budget, ChargeOn, Declaration, OnStoreError, OwnHeaders, Plan, Rule, Rules,
         Source, StatusSet, as_quota, count, is_among, plan_count, window,
     };
+    pub use crate::limiter::{NoArguments, given, response};
     pub use crate::quantity::{Micros, Units};
 }

@@ -27,5 +27,7 @@ mod services;
 mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
+mod typed_routing;
+mod unlimited;
 mod views;
 mod waiting;

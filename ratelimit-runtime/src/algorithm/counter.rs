@@ -44,7 +44,11 @@ impl Counter {
     /// `blocked` says that another op of the same check was refused.
     pub(crate) fn apply(&mut self, op: &Op, now: Moment, blocked: bool) -> Reading {
         let may_retime = match &self.meter {
-            Meter::Log(_) => !matches!(op.terms.period, Period::Declared),
+            Meter::Log(log) => match op.terms.period {
+    Period::Declared => false,
+    Period::Variable { .. } => log.ends() > now + op.terms.window,
+    _ => true,
+},
             Meter::Bucket(bucket) => bucket.has_other_window(&op.terms),
         };
         if !may_retime {

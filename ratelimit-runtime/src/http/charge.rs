@@ -26,6 +26,9 @@ use crate::quantity::Units;
 ///     summary
 /// }
 /// ```
+///
+/// The default settles nothing. It is for calling a handler with [`unlimited!`](crate::unlimited).
+#[derive(Default)]
 pub struct Charge {
     state: Option<Arc<RequestState>>,
     /// The one limit that it settles.

@@ -8,6 +8,7 @@ use std::any::{Any, TypeId};
 use std::convert::Infallible;
 use std::future::{poll_fn, ready};
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -17,7 +18,8 @@ use futures_util::future::BoxFuture;
 
 use super::gate::Gate;
 use super::stage::{Admission, Arguments, Owner, Stage};
-use super::{Charge, linger};
+use super::state::RequestState;
+use super::{Charge, Setup, Tracker, linger};
 use crate::limit::Rule;
 
 type Erased = Box<dyn Any + Send>;
@@ -30,8 +32,45 @@ type Extraction = BoxFuture<'static, Result<Erased, Response>>;
 /// A handler's arguments `T`, not yet extracted, and the way to get them from what
 /// `Unextracted::admit` gives.
 ///
-/// The compiler shows this name to whoever calls a limited handler as a function.
-pub struct CallItThroughARouter<T>(pub Unextracted, pub fn(Erased) -> T);
+/// The compiler shows this name to whoever calls a limited handler as a function. If the only
+/// argument is an `Option` or a `Result` of a `P`, then `W` is `Placeholder<P>`.
+#[allow(non_camel_case_types, reason = "it is read as a sentence")]
+pub struct call_it_with_the_unlimited_macro<T, W = ()>(
+    pub Unextracted,
+    pub fn(Erased) -> T,
+    PhantomData<fn() -> W>,
+);
+
+pub(crate) type Parameter<T, W> = call_it_with_the_unlimited_macro<T, W>;
+
+/// Stands in the place of one of the handler's arguments. `P` is the type of the first, which
+/// typed routing goes by.
+pub struct Placeholder<P>(PhantomData<fn() -> P>);
+
+impl<P> Default for Placeholder<P> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<S: Sync, P> FromRequestParts<S> for Placeholder<P> {
+    type Rejection = Infallible;
+
+    fn from_request_parts(_: &mut Parts, _: &S) -> impl Future<Output = Result<Self, Infallible>> {
+        ready(Ok(Self::default()))
+    }
+}
+
+impl<T: Send + 'static, W> Parameter<T, W> {
+    /// As if the extractors gave these `arguments`, under a limiter that is disabled.
+    pub(crate) fn given(arguments: T, disabled: &Arc<Setup>) -> Self {
+        let mut request = Request::new(Body::empty());
+        let state = RequestState::new(&Arc::new(Arc::clone(disabled)));
+        request.extensions_mut().insert(Tracker::new(&state));
+        let extract: Extract = |_, arguments| Box::pin(ready(Ok(arguments)));
+        Self(keep(request, Some((extract, Box::new(arguments))), &[]), unerase, PhantomData)
+    }
+}
 
 /// A request whose extractors have not run.
 pub struct Unextracted {
@@ -95,11 +134,11 @@ fn keep(request: Request, extractors: Option<(Extract, Erased)>, types: &[TypeId
 /// Keeps our `FromRequest` apart from axum's blanket one. `M` is the last extractor's marker.
 pub struct Marker<M>(PhantomData<M>);
 
-impl<S: Sync> FromRequest<S, Marker<()>> for CallItThroughARouter<()> {
+impl<S: Sync> FromRequest<S, Marker<()>> for Parameter<(), ()> {
     type Rejection = Infallible;
 
     fn from_request(request: Request, _: &S) -> impl Future<Output = Result<Self, Infallible>> {
-        ready(Ok(Self(keep(request, None, &[]), unerase)))
+        ready(Ok(Self(keep(request, None, &[]), unerase, PhantomData)))
     }
 }
 
@@ -108,7 +147,7 @@ macro_rules! arguments {
     ($last:ident $($first:ident)*) => {
         #[diagnostic::do_not_recommend]
         #[allow(non_snake_case, unused_mut)]
-        impl<S, M, $($first,)* $last> FromRequest<S, Marker<M>> for CallItThroughARouter<($($first,)* $last,)>
+        impl<S, M, W, $($first,)* $last> FromRequest<S, Marker<M>> for Parameter<($($first,)* $last,), W>
         where
             S: Clone + Send + Sync + 'static,
             $($first: FromRequestParts<S> + Send + 'static,)*
@@ -137,7 +176,7 @@ macro_rules! arguments {
                 }
                 let extract: Extract = extract::<S, M, $($first,)* $last>;
                 let types = &[$(TypeId::of::<$first>(),)* TypeId::of::<$last>()];
-                ready(Ok(Self(keep(request, Some((extract, Box::new(state.clone()))), types), unerase)))
+                ready(Ok(Self(keep(request, Some((extract, Box::new(state.clone()))), types), unerase, PhantomData)))
             }
         }
         arguments!($($first)*);

@@ -21,12 +21,15 @@ mod setup;
 mod stage;
 mod state;
 mod tracker;
+#[cfg(feature = "axum-extra")]
+mod typed_path;
 
 pub use self::charge::Charge;
 pub(crate) use self::charge::settlement;
 pub use self::extract::ClientIp;
 pub(crate) use self::grpc::Protocol;
-pub use self::handler::{CallItThroughARouter, Limited, respond};
+pub(crate) use self::handler::Parameter;
+pub use self::handler::{Limited, Placeholder, call_it_with_the_unlimited_macro, respond};
 pub use self::headers::HeaderStyle;
 pub use self::layer::{RateLimit, RateLimitFuture, RateLimitLayer};
 pub use self::refusal::{Exceeded, Refusal};

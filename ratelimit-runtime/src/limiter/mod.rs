@@ -16,6 +16,7 @@ mod overrides;
 mod peek;
 mod stores;
 mod top;
+mod unlimited;
 mod usage;
 
 pub use self::block::Block;
@@ -30,4 +31,5 @@ pub use self::openapi::TooManyRequests;
 pub use self::operate::LimitRef;
 pub use self::overrides::Override;
 pub use self::peek::Peek;
+pub use self::unlimited::{NoArguments, given, response};
 pub use self::usage::Usage;

@@ -53,7 +53,7 @@ mod for_aide {
     use aide::openapi::{Operation, Response};
     use aide::{OperationInput, OperationOutput};
 
-    use crate::http::{CallItThroughARouter, Charge, ClientIp, Limited};
+    use crate::http::{Charge, ClientIp, Limited, Parameter, Placeholder};
     use crate::identity::Caller;
     use crate::limiter::RateLimiter;
 
@@ -67,7 +67,9 @@ mod for_aide {
 
     impl OperationInput for Caller {}
 
-    impl<T: OperationInput> OperationInput for CallItThroughARouter<T> {
+    impl<P> OperationInput for Placeholder<P> {}
+
+    impl<T: OperationInput, W> OperationInput for Parameter<T, W> {
         fn operation_input(context: &mut GenContext, operation: &mut Operation) {
             T::operation_input(context, operation);
         }
