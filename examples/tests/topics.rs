@@ -3,11 +3,11 @@
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
-use ratelimit_tests::{Process, Redis, Reply, free_port};
+use ratelimit_tests::{Process, Redis, Reply, free_port, wait_until};
 use serde_json::{Value, json};
 
 struct Example {
-    _process: Process,
+    process: Process,
     port: u16,
 }
 
@@ -22,7 +22,7 @@ impl Example {
     fn start(command: &mut Command) -> Self {
         let port = free_port();
         command.env("PORT", port.to_string()).stdout(Stdio::null());
-        Self { _process: Process::serving(command, port), port }
+        Self { process: Process::serving(command, port), port }
     }
 
     /// `start` is the method and the path.
@@ -48,7 +48,11 @@ fn saas_counts_by_plan_and_shows_the_usage() {
     let usage: Value = serde_json::from_str(&send("GET /usage").body).unwrap();
     let figures = |at: usize| json!([usage[at]["name"], usage[at]["limit"], usage[at]["used"]]);
     assert_eq!(figures(0), json!(["api", 10_000, 20]));
-    assert_eq!(figures(2), json!(["exports", null, 3]));
+    assert_eq!(figures(2), json!(["exports", 3, 3]));
+    let other: Value =
+        serde_json::from_str(&saas.send("GET /usage", "X-API-Key: other-pro-key", "").body)
+            .unwrap();
+    assert_eq!((&other[0]["used"], &other[1]["used"]), (&json!(20), &json!(1)));
     assert_eq!(saas.send("GET /usage", "X-API-Key: invented", "").status, 401);
 }
 
@@ -85,6 +89,26 @@ fn one_binary_runs_under_two_files_and_under_the_environment() {
     for redis in [first_redis, second_redis] {
         assert_eq!(redis.keys().iter().filter(|key| key.starts_with("rl:1:api:")).count(), 1);
     }
+}
+
+#[test]
+fn saas_reloads_its_file_on_sighup() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("saas.toml");
+    let write = |count| {
+        std::fs::write(
+            &file,
+            format!("store = 'memory'\nlimits.api.count = {count}\nlimits.burst.count = 9999"),
+        )
+    };
+    write(20).unwrap();
+    let saas = Example::start(Example::command("saas").arg(&file));
+    let send = |start| saas.send(start, "X-API-Key: free-key", "");
+    assert_eq!([(); 3].map(|()| send("GET /reports").status), [200, 200, 429]);
+    write(30).unwrap();
+    saas.process.signal("HUP");
+    wait_until("it has reloaded", || send("GET /usage").body.contains(r#""limit":30"#));
+    assert_eq!([(); 2].map(|()| send("GET /reports").status), [200, 429]);
 }
 
 #[cfg(feature = "crypto")]
