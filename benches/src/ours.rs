@@ -93,7 +93,7 @@ impl Ours {
                 Store::RedisBehindProxy => limiter(Some(&url)).trusted_hops(1),
                 Store::Memory => limiter(None),
             };
-            let builder = builder.verify_api_key(async |key| Ok(Some(Caller::new(key))));
+
             let limiter = builder.build().unwrap();
             async move {
                 for number in 0..blocks {
@@ -112,7 +112,11 @@ impl Ours {
 }
 
 pub(crate) fn limiter(url: Option<&str>) -> Builder {
-    url.map_or_else(RateLimiter::in_memory, RateLimiter::redis)
+    verifying(url.map_or_else(RateLimiter::in_memory, RateLimiter::redis))
+}
+
+pub(crate) fn verifying(builder: Builder) -> Builder {
+    builder.verify_api_key(async |key| Ok(Some(Caller::new(key))))
 }
 
 #[rate_limit(100, per = "60s", name = "hundred")]

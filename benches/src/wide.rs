@@ -59,7 +59,12 @@ fn direct(limit: Limit) -> Ours {
 fn configured(url: Option<&str>) -> Builder {
     let limits = serde_json::json!({ "configured": { "count": 1000, "per": "60s" } });
     let config = serde_json::json!({ "store": url.unwrap_or("memory"), "limits": limits });
-    RateLimiter::from_config(serde_json::from_value(config).unwrap())
+    ours::verifying(RateLimiter::from_config(serde_json::from_value(config).unwrap()))
+}
+
+fn with_quotas(url: Option<&str>) -> Builder {
+    ours::limiter(url)
+        .verify_api_key(async |key| Ok(Some(Caller::new(key).quota("bought", Quota::new(1000)))))
 }
 
 async fn usage(limiter: RateLimiter, ConnectInfo(peer): Peer) {
@@ -172,6 +177,12 @@ fn options() -> Vec<Row> {
             "`quota` with a window",
             attribute!("per": (5, per = "1s", quota = Some(Quota::new(1000).per(MINUTE)))),
         ),
+        (
+            "a caller's quota",
+            attribute!("bought": (5, per = "60s", key = "api_key|ip"))
+                .with_api_keys()
+                .with_limiter(with_quotas),
+        ),
         ("growing `ban`", attribute!("bans": (1000, per = "60s", ban = ["15m", "1h"]))),
         ("`shadow`", attribute!("shadow": (1000, per = "60s", shadow))),
         ("`usage` of two limits", Ours::handler("thousand", usage).leaving(0)),
@@ -180,6 +191,7 @@ fn options() -> Vec<Row> {
 
 fn settings() -> Vec<Row> {
     let with = |limiter| Ours::plain().with_limiter(limiter);
+    let built = Limit::builder("built", 1000, MINUTE).build().unwrap();
     let doubled =
         |url: Option<&str>| ours::limiter(url).overrides([Override::of("scaled").scale(2)]);
     rows([
@@ -192,6 +204,8 @@ fn settings() -> Vec<Row> {
             "configured count and window",
             attribute!("configured": (5, per = "1s")).with_limiter(configured),
         ),
+        ("built at run time, layer", layer(built)),
+        ("built at run time, direct call", direct(built)),
         ("override that scales", attribute!("scaled": (500, per = "60s")).with_limiter(doubled)),
     ])
 }

@@ -45,10 +45,10 @@ impl Counter {
     pub(crate) fn apply(&mut self, op: &Op, now: Moment, blocked: bool) -> Reading {
         let may_retime = match &self.meter {
             Meter::Log(log) => match op.terms.period {
-    Period::Declared => false,
-    Period::Variable { .. } => log.ends() > now + op.terms.window,
-    _ => true,
-},
+                Period::Declared => false,
+                Period::Variable { .. } => log.ends() > now + op.terms.window,
+                _ => true,
+            },
             Meter::Bucket(bucket) => bucket.has_other_window(&op.terms),
         };
         if !may_retime {
