@@ -181,10 +181,10 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
   end
 
   -- `declared_window` is nil if the limit has never had any other, and `ban_steps` unless its
-  -- bans grow.
+  -- bans grow. `has_lapsed` says that the counter's end stays as it is.
   function counter.set_op(...)
-    local algorithm, count, declared_window, has_end
-    declared_window, has_end, ban_steps, hold, action, algorithm, window, capacity, cost, count, ban,
+    local algorithm, count, declared_window, has_end, has_lapsed
+    declared_window, has_end, has_lapsed, ban_steps, hold, action, algorithm, window, capacity, cost, count, ban,
       charged, expiry, taken, unspent = ...
     local is_fixed = algorithm == FIXED
     is_bucket = algorithm == TOKEN_BUCKET
@@ -202,7 +202,7 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
       log.set_terms(window, capacity, is_fixed, has_end)
     end
     usage = is_bucket and bucket or log
-    may_retime = is_judged and (is_bucket or declared_window)
+    may_retime = is_judged and not has_lapsed and (is_bucket or declared_window)
     may_have_other_cells = declared_window and not (is_judged or is_bucket or is_fixed)
     if needs_details then
       details = details or make_details(now, values, endings)

@@ -70,7 +70,7 @@ impl Counter {
     /// An amendment has the terms of its charge, which may be out of date. A pause, an unban and a
     /// reset do not know the client's quota. So none of those moves anything.
     fn retime(&mut self, op: &Op, now: Moment) {
-        if !op.action.is_judged() {
+        if !op.action.is_judged() || op.terms.period == Period::Lapsed {
             return;
         }
         let held = self.held(op, now);

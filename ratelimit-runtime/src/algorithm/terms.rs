@@ -48,8 +48,9 @@ pub(crate) struct Terms {
     pub(crate) period: Period,
     /// Units per window. At least 1, since a bucket divides by it.
     pub(crate) count: Units,
-    /// The most that can be in use at once: the burst of a bucket, else the count.
+    /// The most that can be in use at once: the burst of a bucket, else the count, and any overage.
     pub(crate) capacity: Units,
+    pub(crate) overage: Units,
     pub(crate) cost: Units,
     pub(crate) ban: Ban,
     /// A later request may forgive the charges.
@@ -86,6 +87,7 @@ impl Terms {
             period: Period::Declared,
             count,
             capacity: count,
+            overage: Units::ZERO,
             cost: Units::ONE,
             ban: Ban::NONE,
             is_forgivable: false,
@@ -98,18 +100,26 @@ impl Terms {
 
     /// The terms as they stand at `now`. A period with an end is a fixed window that lasts until then.
     pub(crate) fn at(&self, now: Moment) -> Self {
+        let has_lapsed = self.period.lapses().is_some_and(|lapses| lapses <= now);
         match (self.period.end(now), self.period) {
             (Some(end), _) => Self {
                 algorithm: Algorithm::Fixed,
                 window: end.since(now),
-                period: Period::Until(end, None),
+                period: if has_lapsed { Period::Lapsed } else { Period::Until(end, None) },
                 ..*self
             },
+            (None, Period::Between(..)) => Self { period: Period::Lapsed, ..*self },
             (None, Period::Until(..)) => {
                 Self { period: Period::Variable { declared: self.window }, ..*self }
             }
             (None, _) => *self,
         }
+    }
+
+    /// The capacity that the client is told of.
+    #[inline]
+    pub(crate) fn included(&self) -> Units {
+        self.capacity - self.overage
     }
 
     pub(crate) fn is_exact(&self) -> bool {
@@ -144,9 +154,10 @@ impl Terms {
         Micros(self.window.0 / Self::CELLS)
     }
 
-    /// Whether the period names an end. After [`at`](Self::at), that end is still ahead.
+    /// Whether the period names an end. After [`at`](Self::at), that end is still ahead, or
+    /// it is the counter's own.
     pub(crate) fn has_end(&self) -> bool {
-        matches!(self.period, Period::Calendar(_) | Period::Until(..))
+        !matches!(self.period, Period::Declared | Period::Variable { .. })
     }
 
     /// Whether a ban must not start, or a reset must not clear, because of a charge that is a hold.

@@ -15,9 +15,9 @@ use crate::quantity::{Micros, Moment, Units};
 /// ```
 /// # use std::time::{Duration, SystemTime};
 /// # use ratelimit_runtime::Quota;
-/// # let renews_at = SystemTime::now();
+/// # let (began, renews) = (SystemTime::UNIX_EPOCH, SystemTime::now());
 /// let trial = Quota::new(100).per(Duration::from_secs(24 * 60 * 60));
-/// let paid = Quota::new(10_000).until(renews_at);
+/// let paid = Quota::new(10_000).between(began, renews).overage(2000);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quota {
@@ -26,6 +26,9 @@ pub struct Quota {
     pub(crate) burst: Option<Units>,
     pub(crate) window: Option<Micros>,
     pub(crate) until: Option<Moment>,
+    /// Only with `until`, for a period that is renewed.
+    pub(crate) start: Option<Moment>,
+    pub(crate) overage: Units,
 }
 
 impl Quota {
@@ -38,7 +41,14 @@ impl Quota {
     /// No limit. The store is not asked, and nothing is counted.
     #[must_use]
     pub const fn unlimited() -> Self {
-        Self { count: None, burst: None, window: None, until: None }
+        Self {
+            count: None,
+            burst: None,
+            window: None,
+            until: None,
+            start: None,
+            overage: Units::ZERO,
+        }
     }
 
     /// A token bucket's capacity. Without this, the declared `burst` scales with the count.
@@ -62,7 +72,21 @@ impl Quota {
         Self { window: Some(Micros(millis * 1000)), ..self }
     }
 
-    /// The count lasts until `end`, such as the end of a billing period, and then starts from zero.
+    /// The count is for one billing period, and starts from zero when that ends.
+    ///
+    /// A renewal may be recorded early: before `start`, by the store's clock, the period that is running goes
+    /// on under this count and ends at `start`. It may also be late: once `end` is past, the count applies to
+    /// the declared period, and a period that a newer quota has begun keeps its end. Otherwise this is as
+    /// [`until`](Self::until), on the same counter.
+    ///
+    /// An `end` that is not after `start` is a set-up mistake.
+    #[must_use]
+    pub fn between(self, start: SystemTime, end: SystemTime) -> Self {
+        Self { start: Some(start.into()), ..self.until(end) }
+    }
+
+    /// The count lasts until an `end` that does not renew, such as a trial's, and then starts from zero. For
+    /// billing periods use [`between`](Self::between).
     ///
     /// An end that is moved keeps what was used, from the client's next request on. Once `end` is
     /// past, the count applies to the declared period. An end more than two years away may be told
@@ -71,19 +95,35 @@ impl Quota {
     /// On a token bucket or a `concurrent` limit this is a set-up mistake.
     #[must_use]
     pub fn until(self, end: SystemTime) -> Self {
-        Self { until: Some(end.into()), ..self }
+        Self { until: Some(end.into()), start: None, ..self }
+    }
+
+    /// So much more than the count passes, and is counted. Headers and [`usage`](crate::RateLimiter::usage)
+    /// show the count alone, with nothing remaining and with `used` beyond it.
+    ///
+    /// An override's `scale` multiplies this too, and its `count` leaves none. On a `concurrent` limit this
+    /// is a set-up mistake.
+    #[must_use]
+    pub const fn overage(self, extra: u64) -> Self {
+        Self { overage: at_most_max(extra), ..self }
     }
 
     /// Fails, with the fix, if a limit of this kind cannot follow the quota.
     pub(crate) fn check(&self, algorithm: Algorithm) -> Result<(), &'static str> {
         match algorithm {
-            Algorithm::Concurrent if self.window.is_some() || self.until.is_some() => {
-                Err("a `concurrent` limit has no period; remove `per` and `until` from its `Quota`")
-            }
-            Algorithm::TokenBucket if self.until.is_some() => {
-                Err("a token bucket never starts from zero; remove `until` from its `Quota`, or \
-                     use another `algo`")
-            }
+            Algorithm::Concurrent if self.window.is_some() || self.until.is_some() => Err(
+                "a `concurrent` limit has no period; remove `per`, `until` and `between` from its `Quota`",
+            ),
+            Algorithm::Concurrent if self.overage > Units::ZERO => Err(
+                "a `concurrent` limit counts no usage; remove `overage` from its `Quota`, or raise the count",
+            ),
+            Algorithm::TokenBucket if self.until.is_some() => Err(
+                "a token bucket never starts from zero; remove `until` or `between` from its `Quota`, \
+                     or use another `algo`",
+            ),
+            _ if self.start.is_some() && self.until <= self.start => Err(
+                "a `Quota` must end after it starts; write `between(start, end)` with the earlier time first",
+            ),
             _ => Ok(()),
         }
     }

@@ -121,7 +121,7 @@ impl Decision {
         Some(self.status?.capacity.get())
     }
 
-    /// The units that the client has in use, with those that this check took. A settlement or a
+    /// The units that the client has in use, with those that this check took. Overage, a settlement or a
     /// lowered count can put it above the limit.
     #[must_use]
     pub fn used(&self) -> Option<u64> {

@@ -27,7 +27,7 @@ pub struct Usage {
     pub name: &'static str,
     /// The count that applies to this caller, or a token bucket's burst.
     pub limit: Option<u64>,
-    /// The units in use.
+    /// The units in use. With overage, that can be more than `limit`.
     pub used: Option<u64>,
     /// The units that are left.
     pub remaining: Option<u64>,

@@ -49,19 +49,22 @@ impl Engine {
         let mode = change.mode.unwrap_or(Mode::declared(claim.limit));
 
         let amounts = amounts(configured, plan, quota, change.amount);
-        let (count, burst) = amounts.unwrap_or((configured.count, None));
+        let Amounts { count, burst, overage } = amounts.unwrap_or(Amounts::of(configured.count));
         let count = count.min(algorithm.largest_count());
         let burst = burst.filter(|_| algorithm == Algorithm::TokenBucket);
         let (window, period) = match algorithm {
             Algorithm::Concurrent => (self.slots.lease, Period::Declared),
             _ => period(configured, quota, claim.may_have_quota),
         };
+        let included = burst.unwrap_or_else(|| configured.capacity(count));
+        let overage = overage.min(Units::MAX_COUNT - included);
         let terms = Terms {
             algorithm,
             window,
             period,
             count: count.max(Units::ONE),
-            capacity: burst.unwrap_or_else(|| configured.capacity(count)),
+            capacity: included + overage,
+            overage,
             cost: claim.cost.unwrap_or(Units::ONE),
             ban: declared.ban,
             is_forgivable: declared.reset_on.is_some(),
@@ -76,25 +79,46 @@ impl Engine {
     }
 }
 
-/// The count and the burst, unless they are unlimited.
+#[derive(Clone, Copy)]
+struct Amounts {
+    count: Units,
+    burst: Option<Units>,
+    overage: Units,
+}
+
+impl Amounts {
+    fn of(count: Units) -> Self {
+        Self { count, burst: None, overage: Units::ZERO }
+    }
+}
+
+/// `None` is unlimited.
 #[inline]
 fn amounts(
     configured: &Configured,
     plan: Option<&ConfiguredPlan>,
     quota: Option<&Quota>,
     change: Option<Amount>,
-) -> Option<(Units, Option<Units>)> {
-    let (count, burst) = match (quota, plan) {
-        (Some(quota), _) => (quota.count, quota.burst),
-        (None, Some(plan)) => (plan.count, None),
-        (None, None) => (Some(configured.count), None),
+) -> Option<Amounts> {
+    let own = match (quota, plan) {
+        (Some(&Quota { count, burst, overage, .. }), _) => {
+            count.map(|count| Amounts { count, burst, overage })
+        }
+        (None, Some(plan)) => plan.count.map(Amounts::of),
+        (None, None) => Some(Amounts::of(configured.count)),
     };
     match change {
         // Whoever is suspended stays so.
-        _ if count == Some(Units::ZERO) => Some((Units::ZERO, None)),
-        Some(Amount::Count(count)) => Some((count, None)),
-        Some(Amount::Scale(scale)) => Some((scale.of(count?), burst.map(|b| scale.of(b)))),
-        None => Some((count?, burst)),
+        _ if own.is_some_and(|own| own.count + own.overage == Units::ZERO) => {
+            Some(Amounts::of(Units::ZERO))
+        }
+        Some(Amount::Count(count)) => Some(Amounts::of(count)),
+        Some(Amount::Scale(scale)) => own.map(|Amounts { count, burst, overage }| Amounts {
+            count: scale.of(count),
+            burst: burst.map(|burst| scale.of(burst)),
+            overage: scale.of(overage),
+        }),
+        None => own,
     }
 }
 
@@ -107,7 +131,10 @@ fn period(
     let own_window = quota.and_then(|quota| quota.window);
     let calendar = configured.calendar.filter(|_| own_window.is_none());
     let period = match (quota.and_then(|quota| quota.until), calendar) {
-        (Some(end), _) => Period::Until(end, calendar),
+        (Some(end), _) => match quota.and_then(|quota| quota.start) {
+            Some(start) => Period::Between(start, end, calendar),
+            None => Period::Until(end, calendar),
+        },
         (None, Some(calendar)) => Period::Calendar(calendar),
         (None, None) if may_have_quota => Period::Variable { declared: configured.window },
         (None, None) => Period::Declared,

@@ -15,6 +15,7 @@ pub(crate) type LimitStatuses = SmallVec<[LimitStatus; 1]>;
 pub(crate) struct LimitStatus {
     pub(crate) limit: Limit,
     pub(crate) count: Units,
+    /// Without any overage.
     pub(crate) capacity: Units,
     pub(super) cost: Units,
     /// `None` if the period has no one length, or there is none.
@@ -41,15 +42,16 @@ impl LimitStatus {
             Verdict::Wait(wait) => (Verdict::Wait(wait), wait),
             verdict => (verdict, reading.reset),
         };
+        let capacity = terms.included();
         let is_banned = reading.banned > Micros::ZERO;
         Self {
             limit,
-            count: if terms.capacity == Units::ZERO { Units::ZERO } else { terms.count },
-            capacity: terms.capacity,
+            count: if capacity == Units::ZERO { Units::ZERO } else { terms.count },
+            capacity,
             cost: terms.cost,
             window: (!is_slot && !terms.has_end()).then_some(terms.window),
             used: reading.used,
-            remaining: if is_banned { Units::ZERO } else { terms.capacity - reading.used },
+            remaining: if is_banned { Units::ZERO } else { capacity - reading.used },
             reset,
             verdict,
             is_banned,

@@ -5,7 +5,7 @@
 --
 --   ARGV[1]  the call's id, the time after which to ignore it, and the number of its record's key;
 --            then for each run of steps that differ in their keys alone: its length, flags and op.
---            If its period can vary, the declared window and the next three ends (or 0) follow.
+--            If its period can vary, the declared window, when it lapses and the next four ends (or 0) follow.
 --            If its bans grow, their number and lengths follow
 --   ARGV[2]  the record's TTL in milliseconds
 --   ARGV[3]  a byte for each step, the number of its key; absent if step n has key n
@@ -17,7 +17,7 @@
 -- what is held, the wait and the time of `counter.apply`, whenever these differ from the last.
 local HEAD, ID_SIZE = '<c8dB', 8
 local RUN_START, RUN_REST, RUN_SIZE = '<BBBBddd', '<dddddd', 76
-local PERIOD, PERIOD_SIZE = '<dddd', 32
+local PERIOD, PERIOD_SIZE = '<dddddd', 48
 local call, pack, read, sub = redis.call, struct.pack, struct.unpack, string.sub
 local unpack = table.unpack or unpack
 local names, runs = KEYS, ARGV[1]
@@ -58,13 +58,15 @@ while at < #runs do
   -- A period with an end is a fixed window that lasts until then. A log needs retiming if it has
   -- an expiry before `earliest` or after `latest`.
   local earliest, latest, empty_reset = now + 1, now + FOREIGN, 0
-  local declared_window, ends
+  local declared_window, ends, has_lapsed
   if has_period then
-    local first, second, third
-    declared_window, first, second, third = read(PERIOD, runs, at)
+    local lapses, first, second, third, fourth
+    declared_window, lapses, first, second, third, fourth = read(PERIOD, runs, at)
     at = at + PERIOD_SIZE
-    ends = first > now and first or second > now and second or third > now and third
+    ends = first > now and first or second > now and second or third > now and third or fourth > now and fourth
     if ends then algorithm, window, earliest, empty_reset = FIXED, ends - now, ends, ends - now end
+    has_lapsed = lapses > 0 and lapses <= now
+    if has_lapsed then earliest, empty_reset = now + 1, window end
   end
 
   local ban_steps
@@ -80,7 +82,7 @@ while at < #runs do
   local fresh = now + window
   local cell = algorithm == FIXED and 1 or window / CELLS
   local merges_from = algorithm == FIXED and 0 or capacity > EXACT_COUNT and fresh - fresh % cell or fresh
-  if declared_window then latest = fresh - fresh % cell + cell - 1 end
+  if declared_window and not has_lapsed then latest = fresh - fresh % cell + cell - 1 end
 
   for step = done + 1, done + length do
     local key = steps and steps[step] or step
@@ -112,8 +114,8 @@ while at < #runs do
     if not fits or used + cost > capacity then
       counter = counter or load_counter()(now, values, endings, ARGV[4], ARGV[5])
       if not is_op_set then
-        counter.set_op(declared_window, ends, ban_steps, is_hold, action, algorithm, window, capacity, cost,
-          read(RUN_REST, runs, rest))
+        counter.set_op(declared_window, ends or has_lapsed, has_lapsed, ban_steps, is_hold, action, algorithm,
+          window, capacity, cost, read(RUN_REST, runs, rest))
         is_op_set = true
       end
       if fronts[key] then

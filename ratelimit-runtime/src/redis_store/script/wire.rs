@@ -138,16 +138,17 @@ impl<'a> Steps<'a> {
     }
 
     /// The script has no calendar, so it gets each end that can be next when it runs, and picks one
-    /// by Redis's clock. There are three at most: a quota's, and then two of a calendar.
+    /// by Redis's clock. There are four at most: a quota's start and end, and then two of a calendar.
     fn add_period(&mut self, terms: &Terms, not_after: Moment) {
         let declared_window = match terms.period {
             Period::Declared => return,
             Period::Variable { declared } => declared,
-            Period::Calendar(_) | Period::Until(..) => terms.window,
+            _ => terms.window,
         };
         self.runs.extend_from_slice(&double(declared_window.0));
+        self.runs.extend_from_slice(&double(terms.period.lapses().unwrap_or_default().0));
         let mut end = terms.period.end(not_after - CLOCK_MARGIN);
-        for _ in 0..3 {
+        for _ in 0..4 {
             self.runs.extend_from_slice(&double(end.unwrap_or_default().0));
             end = end.filter(|&end| end <= not_after).and_then(|end| terms.period.end(end));
         }

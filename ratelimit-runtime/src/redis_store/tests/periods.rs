@@ -115,6 +115,37 @@ fn an_end_that_is_past_gives_way_to_the_declared_period() {
 }
 
 #[test]
+fn a_renewal_may_be_early_or_late_and_a_stale_quota_moves_no_end() {
+    let mut twins = Twins::start();
+    let [first, second, third] =
+        ["2026-12-20T00:00Z", "2027-01-20T00:00Z", "2027-02-20T00:00Z"].map(at);
+    let month = Some(calendar(Unit::Month, "UTC"));
+    for (algorithm, calendar) in
+        [(Algorithm::Fixed, month), (Algorithm::Fixed, None), (Algorithm::Sliding, None)]
+    {
+        let quotas = |client: &str| {
+            let client = format!("{client}{algorithm}{calendar:?}");
+            [(first, second), (second, third)].map(|(start, end)| {
+                charge(&client, algorithm, HOUR, Period::Between(start, end, calendar))
+            })
+        };
+        let ([old, new], early) = (quotas("early"), second - MINUTE);
+        twins.one(old.costing(Units(10)), early);
+        assert_eq!(twins.one(new, early).verdict, Verdict::Wait(MINUTE));
+        assert_eq!(level(twins.one(new, second)), (1, third.since(second)));
+        assert_eq!(level(twins.one(old, second)), (2, third.since(second)));
+
+        let ([old, new], late) = (quotas("late"), second + MINUTE);
+        let receipt = twins.one(old.costing(Units(4)), second).taken;
+        assert_eq!(level(twins.one(new, late)), (5, third.since(late)));
+        assert_eq!(
+            level(twins.one(old.costing(Units(3)).doing(Action::Refund(receipt)), late)),
+            (2, third.since(late))
+        );
+    }
+}
+
+#[test]
 fn an_end_in_the_far_future_still_limits() {
     let (mut twins, op) = (Twins::start(), monthly(Some(Moment(u64::MAX))));
     twins.one(op.costing(Units(10)), START);
@@ -251,6 +282,12 @@ fn the_twins_agree_while_windows_and_ends_keep_changing() {
                 (usual.terms.window, usual.terms.period) = match (rng.u8(..40), algorithm) {
                     (0, _) => (HOUR, Period::Declared),
                     (1 | 2, _) => (Micros(MINUTE.0 << rng.u8(..8)), variable),
+                    (4, Algorithm::Sliding) => {
+                        (HOUR, Period::Between(end - MINUTE - MINUTE, end, None))
+                    }
+                    (4, Algorithm::Fixed) => {
+                        (HOUR, Period::Between(end - MINUTE, end, Some(hourly)))
+                    }
                     (3, Algorithm::Sliding) => (HOUR, Period::Until(end, None)),
                     (3, Algorithm::Fixed) => (HOUR, Period::Until(end, Some(hourly))),
                     _ => (usual.terms.window, usual.terms.period),
