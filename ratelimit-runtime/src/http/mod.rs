@@ -13,6 +13,7 @@ mod handler;
 mod headers;
 mod layer;
 mod linger;
+mod meter;
 mod progress;
 mod refusal;
 mod responder;

@@ -1,19 +1,25 @@
 //! One request's reservation, and what HTTP has to say about how it ends.
 
+use std::sync::Weak;
+
 use axum::http::{HeaderMap, Response, StatusCode};
 use smallvec::SmallVec;
 
+use super::meter::Meter;
 use super::refusal::OurRefusal;
 use super::{Setup, grpc};
 use crate::limit::{ChargeOn, Limit, Rule, StatusSet};
+use crate::observe;
 use crate::quantity::{Micros, Units};
 use crate::reservation::{Amendments, CounterCharge, Engine, Fate, Level, Reservation};
 
 #[derive(Default)]
 pub(super) struct Progress {
     pub(super) reservation: Reservation,
-    /// Something has a way to settle the estimates.
-    pub(super) has_charge_handle: bool,
+    /// `Some` once something has had a way to settle the estimates.
+    pub(super) meter: Option<Weak<Meter>>,
+    /// Those of a dropped `Charge`, which could not wait for them. The response does.
+    pub(super) unconfirmed: Option<Box<Amendments>>,
     /// What the gates with a `charge_on` or `reset_on` saw on the way out.
     pub(super) seen: Vec<Seen>,
     phase: Phase,
@@ -87,8 +93,10 @@ impl Progress {
         }
     }
 
-    pub(super) fn has_met(&self, name: &str) -> bool {
-        self.limits.iter().any(|limit| limit.answers_to(name))
+    /// The name of the limit that answers to `word`. If several do, or none, that is the word itself.
+    pub(super) fn only_name_of<'a>(&self, word: &'a str) -> &'a str {
+        let mut names = self.limits.iter().filter(|limit| limit.answers_to(word)).map(Limit::name);
+        names.next().filter(|first| names.all(|other| other == *first)).unwrap_or(word)
     }
 
     pub(super) fn settle(
@@ -97,6 +105,12 @@ impl Progress {
         name: Option<&str>,
         actual: Units,
     ) -> Amendments {
+        if name.is_some_and(|name| !self.limits.iter().any(|limit| limit.answers_to(name))) {
+            observe::set_up_mistake(
+                "`charge.of` was given a word that is not the `name` or `headers` of any limit of this \
+         request, so the estimate stays",
+            );
+        }
         let Metered { level, is_priced } = self.metered;
         self.reservation.settle(engine, actual, |charge| match name {
             Some(name) => charge.limit.answers_to(name),
@@ -113,7 +127,7 @@ impl Progress {
     ) -> Option<Amendments> {
         let engine = setup.engine.as_ref().filter(|_| !self.is_answered())?;
         let is_marked = response.extensions().get::<OurRefusal>().is_some();
-        let amendments = match self.phase {
+        let mut amendments = match self.phase {
             Phase::Refused(status) if is_marked || status == response.status() => {
                 self.phase = Phase::AnsweredWithRefusal;
                 self.finish_refused(engine, status)
@@ -126,6 +140,9 @@ impl Progress {
                 self.decide_fates(engine, |_| true, || grpc::outcome(response))
             }
         };
+        if let Some(earlier) = self.unconfirmed.take() {
+            amendments = earlier.and(amendments);
+        }
         if !amendments.is_empty() {
             return Some(amendments);
         }
@@ -204,7 +221,7 @@ impl Progress {
     }
 
     fn kept(&self) -> Fate {
-        if self.has_charge_handle { Fate::KeptForSettlement } else { Fate::Kept }
+        if self.meter.is_some() { Fate::KeptForSettlement } else { Fate::Kept }
     }
 }
 

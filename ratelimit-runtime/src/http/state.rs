@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::progress::Progress;
 use super::setup::SetupHandle;
 use crate::limit::Rule;
-use crate::observe;
+
 use crate::quantity::Units;
 use crate::reservation::{Amendments, Engine, Level, Reservation};
 
@@ -59,13 +59,18 @@ impl RequestState {
 
     /// Settles the limits that answer to `name`, or without one those that are metered.
     pub(super) async fn settle(&self, name: Option<&str>, actual: Units) {
-        if name.is_some_and(|name| !self.lock().has_met(name)) {
-            observe::set_up_mistake(
-                "`charge.of` was given a word that is not the `name` or `headers` of any limit of this \
-                 request, so the estimate stays",
-            );
-        }
         self.amend(|progress, engine| progress.settle(engine, name, actual)).await;
+    }
+
+    /// The same where nothing can be awaited.
+    pub(super) fn settle_at_once(&self, name: Option<&str>, actual: Units) {
+        let Some(engine) = &self.setup.engine else { return };
+        let mut progress = self.lock();
+        let amendments = progress.settle(engine, name, actual);
+        if !amendments.is_empty() {
+            let earlier = progress.unconfirmed.take().unwrap_or_default();
+            progress.unconfirmed = Some(Box::new(earlier.and(amendments)));
+        }
     }
 
     /// Keeps or refunds each charge as `response` calls for, and adds the headers. If that must wait for

@@ -173,6 +173,11 @@ impl Amendments {
         self.unanswered.is_empty()
     }
 
+    pub(crate) fn and(mut self, later: Self) -> Self {
+        self.unanswered.extend(later.unanswered);
+        Self { waited: later.waited, ..self }
+    }
+
     /// Waits until the store has applied them, or is known to be out, or the request has waited long
     /// enough. They arrive in any case.
     pub(crate) async fn confirm(self, engine: &Engine) -> Confirmed {
