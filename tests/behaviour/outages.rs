@@ -52,7 +52,9 @@ async fn the_fallback_starts_from_what_the_store_said_and_flapping_refills_nothi
     async fn fixed() {}
     #[rate_limit(4, per = "4h", algo = "token_bucket")]
     async fn bucket() {}
-    for (handler, retry_after) in [(get(sliding), 40), (get(fixed), 40), (get(bucket), 3580)] {
+    // The store learns nothing of what a bucket admitted meanwhile.
+let cases = [(get(sliding), 40, 429), (get(fixed), 40, 429), (get(bucket), 3580, 200)];
+for (handler, retry_after, after_recovery) in cases {
         let (app, switch) = app(Router::new().route("/", handler));
         assert_eq!(app.get("/").times().await, [200; 3]);
         pass(20_000).await;
@@ -63,7 +65,7 @@ async fn the_fallback_starts_from_what_the_store_said_and_flapping_refills_nothi
         let stranger = app.get("/").client(2);
         assert_eq!(stranger.times().await, [200, 200, 200, 200, 429]);
         switch.recover();
-        assert_eq!(stranger.status().await, 200);
+        assert_eq!(stranger.status().await, after_recovery);
         switch.fail();
         assert_eq!(stranger.status().await, 429);
     }
@@ -117,8 +119,7 @@ async fn a_settlement_during_an_outage_counts_locally_and_reaches_the_store_afte
     for (client, left) in [(1, 45), (2, 94)] {
         assert_eq!(app.get("/5").client(client).send().await.standing(), (200, 100, left));
     }
-    switch.recover();
-    for (client, left) in [(1, 45), (2, 94)] {
+    switch.recover(); for (client, left) in [(1, 40), (2, 89)] {
         assert_eq!(app.get("/5").client(client).send().await.standing(), (200, 100, left));
     }
 }
@@ -194,7 +195,7 @@ async fn a_reset_that_fails_changes_nothing() {
     assert!(limiter.reset(&TWICE, "ann").await.is_err());
     assert!(!limiter.check(&TWICE, "ann").await.is_allowed());
     switch.recover();
-    assert_eq!(limiter.peek(&TWICE, "ann").await.unwrap().remaining(), 1);
+    assert_eq!(limiter.peek(&TWICE, "ann").await.unwrap().used(), Some(2));
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
 use crate::support::logs::Logs;
-use crate::support::{App, Call, instances, pass, running_time, within};
+use crate::support::{App, Call, address, instances, pass, running_time, within};
 
 /// Drills share the machine with each other, but not with a test that saturates it.
 static MACHINE: RwLock<()> = RwLock::new(());
@@ -64,7 +64,7 @@ impl Drill {
             #[rate_limit(3, per = "1h", on_store_error = "open")]
             async fn open() {}
 
-            #[rate_limit(3, per = "1h")]
+            #[rate_limit(3, per = "1h", name = "drill-local")]
             async fn local() {}
 
             #[rate_limit(3, per = "1h", on_store_error = "closed", name = "drill")]
@@ -147,7 +147,19 @@ impl Drill {
         statuses == [200, 200, 200, 429, 429].repeat(3)
     }
 
-    /// Each instance logged this many outages and recoveries.
+    /// Of what `assert_modes` sent, Redis gets what both instances admitted under `"local"`, and no more.
+pub(crate) fn assert_counted_afterwards(&self, client: u32) {
+    self.block_on(async {
+        let [one, other] = &self.apps;
+        let used = async || one.limiter.peek("drill-local", address(client)).await.unwrap().used();
+        within(2, "it is counted", async || used().await == Some(2 * 3)).await;
+        for (path, status) in [("/open", 200), ("/local", 429), ("/closed", 200)] {
+            assert_eq!(other.get(path).client(client).times().await, [status, status, status, 429]);
+        }
+    });
+}
+
+/// Each instance logged this many outages and recoveries.
     pub(crate) fn assert_logged(&self, outages: usize) {
         let counts =
             ["store is unavailable", "store has recovered"].map(|phrase| self.logs.count(phrase));

@@ -23,8 +23,7 @@ fn kill_and_restart() {
     sleep(Duration::from_secs(1));
     redis.restart();
     drill.assert_recovers();
-    // Nothing that was decided meanwhile is replayed.
-    assert!(drill.block_on(drill.is_shared(during_outage)));
+    drill.assert_counted_afterwards(during_outage);
     drill.assert_logged(1);
     drill.finish();
 }
@@ -66,7 +65,8 @@ fn flapping_refills_no_budget() {
         drill.assert_recovers();
         spend();
     }
-    assert_eq!(admitted, (2 + 1) * 3);
+    // Each instance admits the limit alone, and Redis then has all of that.
+assert_eq!(admitted, 2 * 3);
     drill.finish();
 }
 

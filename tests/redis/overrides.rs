@@ -42,7 +42,7 @@ async fn an_override_spreads_and_outlasts_restarts_of_the_app_and_of_redis() {
     assert_eq!(error.kind(), ErrorKind::StoreUnavailable);
 
     redis.restart();
-    within(2, "it is stored again", async || !redis.keys().is_empty()).await;
+    within(2, "it is stored again", async || redis.query(&["EXISTS", "rl:1:{AAA}overrides"])).await;
     let [newcomer] = fleet(&redis);
     assert_eq!(count(&newcomer).await, 2);
     assert!(newcomer.limiter.remove_override(Override::of("adjustable")).await.unwrap());

@@ -7,7 +7,7 @@
 local function make_counter(now, values, endings, details_keys, prefetch_keys)
   local PEEK, TEST, CHARGE, FORCE, REFUND, UNDO, KEEP = 0, 1, 2, 3, 4, 5, 6
   local UNBAN, RESET, FORGIVE, PAUSE = 7, 8, 9, 10
-  local RENEW, PEEK_PREFETCHED, FIRST_TURN_STEP = 11, 12, 13
+  local RENEW, PEEK_PREFETCHED, BACKFILL, FIRST_TURN_STEP = 11, 12, 13, 14
   local FIXED, TOKEN_BUCKET = 1, 2
   local TAG, HEADER, HEADER_SIZE, FOREIGN = 0xA3, '<BI7I6I7', 21, 1e14
   local NEVER = -1
@@ -110,6 +110,12 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
       held, holds_changed = all_held, true
     end
     return new_expiry
+  end
+
+  local function backfill()
+    if expiry <= now then return end
+    log.insert(cost, math.min(expiry, now + window))
+    changed = true
   end
 
   -- Gives how much of the cost was still held.
@@ -230,6 +236,8 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
       prefetched, time = renew()
     elseif action == FORCE then
       time = charge()
+    elseif action == BACKFILL then
+      backfill()
     elseif action == REFUND or action == UNDO then
       refund()
       if action == UNDO then lift_ban_since_charged() end

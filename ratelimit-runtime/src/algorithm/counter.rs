@@ -95,6 +95,11 @@ impl Counter {
                 reading.taken = self.charge(op, now);
             }
             Action::Force => reading.taken = self.charge(op, now),
+            Action::Backfill(expiry) => {
+                if let (Meter::Log(log), true) = (&mut self.meter, expiry > now) {
+                    log.insert(expiry.min(now + op.terms.window), &op.terms, now);
+                }
+            }
             Action::Refund(receipt) => self.refund(op, receipt, now),
             Action::Undo(receipt) => {
                 self.refund(op, receipt, now);

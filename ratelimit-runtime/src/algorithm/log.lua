@@ -26,6 +26,17 @@ local function make_log(now)
     older = sub(older, 1, size)
   end
 
+  -- The oldest entry that lasts until `expiry`: where it ends in `older`, its expiry and its units.
+  local function find(expiry)
+    local passed, found, amount = 0, newest, units
+    while found > expiry and passed < #older do
+      local earlier, more = read(ENTRY, older, passed + 1)
+      if earlier < expiry then break end
+      passed, found, amount = passed + ENTRY_SIZE, earlier, more
+    end
+    return passed, found, amount
+  end
+
   -- Leaves one entry in each cell.
   local function compact()
     local expiries, sums = { newest }, { units }
@@ -124,6 +135,25 @@ local function make_log(now)
     return newest, used
   end
 
+  -- Adds a cost that may expire before the newest. A period with an end stays one entry.
+  function log.insert(cost, expiry)
+    if used <= 0 or has_end or expiry >= newest then return log.add(cost, expiry) end
+    local passed, later, amount = find(expiry)
+    local is_full = #older >= (MAX_ENTRIES - 1) * ENTRY_SIZE
+    if is_full or later == expiry or not is_exact and later - later % cell <= expiry then
+      cost = math.min(cost, MAX_UNITS - amount)
+      if passed == 0 then
+        units = amount + cost
+      else
+        older = sub(older, 1, passed - ENTRY_SIZE) .. pack(ENTRY, later, amount + cost) .. sub(older, passed + 1)
+      end
+    else
+      older = sub(older, 1, passed) .. pack(ENTRY, expiry, cost) .. sub(older, passed + 1)
+      find_oldest()
+    end
+    used = used + cost
+  end
+
   function log.ends_within(time)
     return is_fixed and used > 0 and newest < now + time
   end
@@ -184,12 +214,7 @@ local function make_log(now)
     if #older == 0 and (has_end or may_follow and newest > expiry) then expiry = newest end
     if expiry > newest then return 0 end
     -- A merge may have moved the units to a later expiry, but never out of their cell.
-    local passed, found, amount = 0, newest, units
-    while found > expiry and passed < #older do
-      local earlier, more = read(ENTRY, older, passed + 1)
-      if earlier < expiry then break end
-      passed, found, amount = passed + ENTRY_SIZE, earlier, more
-    end
+    local passed, found, amount = find(expiry)
     if found - found % cell > expiry then return 0 end
     local returned = cost < amount and cost or amount
     used = used - returned

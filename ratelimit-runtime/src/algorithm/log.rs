@@ -85,6 +85,30 @@ impl Log {
         self.newest.expiry
     }
 
+    /// Adds a cost that may expire before the newest. A period with an end stays one entry.
+    pub(super) fn insert(&mut self, expiry: Moment, terms: &Terms, now: Moment) {
+        self.drop_expired(now);
+        if terms.has_end() || expiry >= self.newest.expiry || self.used == Units::ZERO {
+            self.add(expiry, terms, now);
+            return;
+        }
+        let is_full = self.older.len() + 1 >= MAX_ENTRIES;
+        let index = self.older.partition_point(|entry| entry.expiry < expiry);
+        let later = self.older.get_mut(index).unwrap_or(&mut self.newest);
+        if is_full
+            || later.expiry == expiry
+            || !terms.is_exact() && same_cell(later.expiry, expiry, terms)
+        {
+            let added = terms.cost.min(Units::MAX - later.units);
+            later.units += added;
+            self.used += added;
+        } else {
+            self.older.insert(index, Entry { expiry, units: terms.cost });
+            self.used += terms.cost;
+            self.find_oldest();
+        }
+    }
+
     /// Brings forward what would return after more than a window, or moves everything to the end of
     /// a period. Tells whether anything moved.
     pub(super) fn retime(&mut self, terms: &Terms, now: Moment) -> bool {

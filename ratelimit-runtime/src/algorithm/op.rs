@@ -19,6 +19,8 @@ pub(crate) enum Action {
     Charge,
     /// Takes the cost, into debt if need be.
     Force,
+    /// Adds a cost that was taken during an outage, and returns at this time. Only for a log.
+    Backfill(Moment),
     /// Gives back the cost of a charge, and ends its hold if it has one.
     Refund(Receipt),
     /// As `Refund`, for a charge that should not have been made. Unless that was a hold, it lifts a

@@ -153,6 +153,15 @@ impl Declaration {
         matches!(self.charge_on, ChargeOn::Status(_)) || self.reset_on.is_some()
     }
 
+    /// Whether what the fallback admits is added to the shared store afterwards. Late units would ban a
+    /// client, or count after a reset, and a bucket has refilled meanwhile.
+    #[inline]
+    pub(crate) fn counts_outages(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Sliding | Algorithm::Fixed)
+            && !self.ban.is_set()
+            && self.reset_on.is_none()
+    }
+
     /// Whether, without a `key_by`, logging in to one account could clear the guesses at another.
     pub(crate) const fn resets_across_accounts(&self) -> bool {
         let mut names_accounts = !self.key.is_empty();

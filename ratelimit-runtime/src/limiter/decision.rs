@@ -64,13 +64,16 @@ impl Decision {
         engine: &Arc<Engine>,
         claims: &[Claim],
     ) -> Self {
-        let reservation = match charged {
+        let mut reservation = match charged {
             Ok(reservation) => reservation,
             Err(denial) => return Self::refused(denial),
         };
         let status = LimitStatus::tightest(&reservation.statuses()).copied();
         let has_holds = reservation.charges().iter().any(CounterCharge::needs_ending);
         let has_estimate = claims.iter().any(|claim| claim.awaits.settlement);
+        if !has_estimate {
+            reservation.admit(engine);
+        }
         let open = || {
             let limits = claims.iter().map(|claim| claim.limit).collect();
             let (engine, reservation) = (Arc::clone(engine), reservation.into());
@@ -171,7 +174,11 @@ impl Decision {
         chosen: impl Fn(&CounterCharge) -> bool,
     ) {
         if let (Some(actual), Some(open)) = (settlement(actual), self.estimate()) {
-            open.amend(|reservation, engine| reservation.settle(engine, actual, chosen)).await;
+            let settle = |reservation: &mut Reservation, engine: &Engine| {
+                reservation.admit(engine);
+                reservation.settle(engine, actual, chosen)
+            };
+            open.amend(settle).await;
         }
     }
 

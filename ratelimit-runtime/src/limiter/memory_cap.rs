@@ -15,8 +15,9 @@ impl MemoryCap {
 
     pub(super) fn for_shared_store(self, prefetches: bool) -> (LocalCapacity, Outbox) {
         let local = LocalCapacity {
-            counters: self.table(16),
-            last_seen: self.table(26),
+            counters: self.table(14),
+            last_seen: self.table(20),
+            backlog: self.table(8),
             refusal_bytes: self.percent(2),
             prefetch_bytes: prefetches.then_some(self.percent(4)),
         };

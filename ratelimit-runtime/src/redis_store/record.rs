@@ -52,7 +52,7 @@ impl Record {
         let windows = match terms.algorithm {
             // A settlement that was sent again would count anew, however late.
             Algorithm::Sliding | Algorithm::Fixed | Algorithm::TokenBucket
-                if op.action == Action::Force =>
+                if matches!(op.action, Action::Force | Action::Backfill(_)) =>
             {
                 return longest;
             }

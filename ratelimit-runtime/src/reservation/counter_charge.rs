@@ -204,7 +204,7 @@ impl CounterCharge {
                 sent.extend(debit.refund(&engine.store, self.op, part, Action::Refund));
             }
             if actual > self.cost {
-                // What is decided during an outage stays in this instance.
+                // The fallback must see the extra too, for as long as it decides.
                 let is_local = origin == Origin::Fallback && engine.store.health().is_outage();
                 let origin = if is_local { Origin::Fallback } else { Origin::Shared };
                 let (debit, amendment) =
@@ -233,6 +233,11 @@ impl CounterCharge {
             sent.extend(
                 debit.keep(&engine.store, self.op).filter(|_| self.op.terms.depends_on_holds()),
             );
+        }
+        if self.origin.is_some() && self.limit.0.declared.counts_outages() {
+            for debit in &mut self.debits {
+                debit.backfill(&engine.store, &self.op);
+            }
         }
     }
 

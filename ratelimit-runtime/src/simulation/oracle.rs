@@ -97,15 +97,6 @@ pub(super) fn delivered(history: &History, request: &Request) -> u64 {
     if history.crashes.iter().any(has_crashed) { FOREVER } else { due }
 }
 
-/// Whether its instance may have been cut off from Redis while the request was decided.
-fn met_trouble(history: &History, request: &Request) -> bool {
-    history.troubles.iter().any(|trouble| {
-        trouble.instance == request.instance
-            && trouble.from <= request.started.unwrap_or(request.ended)
-            && trouble.to + RECOVERY >= request.sent
-    })
-}
-
 pub(super) fn ensure(is_kept: bool, violation: impl FnOnce() -> String) -> Result<(), String> {
     if is_kept { Ok(()) } else { Err(violation()) }
 }
@@ -202,12 +193,8 @@ impl<'a> Account<'a> {
         if self.rule.kind == Kind::Slots {
             return (0, 0);
         }
-        // What an instance decides alone is not charged in Redis.
-        let is_shared =
-            |request: &&&Request| self.rule.name != "local" || !met_trouble(self.history, request);
-        let least =
-            self.requests.iter().filter(is_shared).map(|request| self.kept(request).0).sum();
-        (least, self.requests.iter().map(|request| self.kept(request).1).sum())
+        let least = self.requests.iter().map(|request| self.kept(request).0).sum();
+(least, self.requests.iter().map(|request| self.kept(request).1).sum())
     }
 
     /// Promise 1.

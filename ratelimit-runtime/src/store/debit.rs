@@ -14,6 +14,8 @@ pub(crate) struct Debit {
     units: Units,
     /// The counter lists the units among its holds.
     is_held: bool,
+    /// The fallback took the units, and the shared store is to get them too.
+    is_backfilled: bool,
     origin: Origin,
     proof: Proof,
 }
@@ -83,7 +85,13 @@ impl Debit {
     #[inline]
     pub(crate) fn of(charge: &Op, reading: &Reading, origin: Origin) -> Option<Self> {
         let proof = Proof::Receipt(reading.receipt()?);
-        Some(Self { units: charge.terms.cost, is_held: charge.terms.hold, origin, proof })
+        Some(Self {
+            units: charge.terms.cost,
+            is_held: charge.terms.hold,
+            is_backfilled: false,
+            origin,
+            proof,
+        })
     }
 
     /// Takes the cost of `charge`, into debt if need be.
@@ -91,7 +99,8 @@ impl Debit {
         let force = charge.doing(Action::Force).holding(false);
         let reply = store.amend(&[force], origin);
         let proof = Proof::Awaited(Box::new(reply.clone()));
-        let debit = Self { units: charge.terms.cost, is_held: false, origin, proof };
+        let debit =
+            Self { units: charge.terms.cost, is_held: false, is_backfilled: false, origin, proof };
         (debit, Amendment::new(store, &force, reply))
     }
 
@@ -130,12 +139,23 @@ impl Debit {
             store.follow(&refund(Receipt::default()));
             return None;
         };
+        if self.is_backfilled {
+            store.cancel_backfill(&charge.costing(units), receipt);
+        }
         Some(Amendment::send(store, refund(receipt), self.origin))
     }
 
     /// `None` for a forced charge.
     pub(crate) fn receipt(&self) -> Option<Receipt> {
         if let Proof::Receipt(receipt) = self.proof { Some(receipt) } else { None }
+    }
+
+    /// Also of a forced charge, once that has been answered.
+    fn last_receipt(&self) -> Option<Receipt> {
+        match &self.proof {
+            Proof::Receipt(receipt) => Some(*receipt),
+            Proof::Awaited(reply) => reply.last_reading()?.receipt(),
+        }
     }
 
     /// Makes what is left final.
@@ -145,13 +165,23 @@ impl Debit {
         (was_held && self.units > Units::ZERO).then(|| Amendment::send(store, keep, self.origin))
     }
 
+    /// Has the shared store take what is left, if the fallback took it. That must be final.
+    pub(crate) fn backfill(&mut self, store: &ResilientStore, charge: &Op) {
+        if self.origin != Origin::Fallback || self.is_backfilled || self.units == Units::ZERO {
+            return;
+        }
+        if let Some(receipt) = self.last_receipt() {
+            self.is_backfilled = true;
+            store.backfill(&charge.costing(self.units), receipt);
+        }
+    }
+
     /// Exchanges the units for fresh ones in one step, unless the last exchange is still owed.
     pub(crate) fn renew(&mut self, store: &ResilientStore, charge: Op) {
-        let receipt = match &self.proof {
-            Proof::Receipt(receipt) => Some(*receipt),
-            Proof::Awaited(reply) if reply.is_under_way() => return,
-            Proof::Awaited(reply) => reply.last_reading().and_then(|last| last.receipt()),
-        };
+        if matches!(&self.proof, Proof::Awaited(reply) if reply.is_under_way()) {
+            return;
+        }
+        let receipt = self.last_receipt();
         let charge = charge.costing(self.units);
         // The default receipt has expired, so refunding it does nothing.
         let refund = charge.doing(Action::Refund(receipt.unwrap_or_default()));

@@ -23,7 +23,11 @@ pub(crate) enum Delivery {
     Continued(Micros),
     /// They wait in the outbox until the store has confirmed them.
     Owed,
+    /// As `Owed`, even if the outbox is full. Their sender bounds them.
+    OwedAndBounded,
 }
+
+type Sequel = Box<dyn FnOnce(&Readings) + Send>;
 
 #[derive(Default)]
 pub(crate) struct ReplyState {
@@ -32,6 +36,8 @@ pub(crate) struct ReplyState {
     /// How long the store took over it.
     waited: Micros,
     waiter: Option<Waker>,
+    /// Is called with the readings when they come.
+    sequel: Option<Sequel>,
     /// Nobody will use what the ops take.
     is_withdrawn: bool,
 }
@@ -70,6 +76,21 @@ impl Reply {
         let Self::Pending(reply_state) = self else { return false };
         let reply_state = reply_state.lock();
         !reply_state.is_withdrawn && !matches!(reply_state.answer, Some(Ok(_)))
+    }
+
+    /// Calls `sequel` once the store has applied the ops, however late that is, and before they leave the
+    /// outbox. If they are given up, it is dropped. It may run on the store's own thread.
+    pub(super) fn then(&self, sequel: impl FnOnce(&Readings) + Send + 'static) {
+        if let Self::Pending(reply_state) = self {
+            let mut reply_state = reply_state.lock();
+            if !matches!(reply_state.answer, Some(Ok(_))) {
+                reply_state.sequel = Some(Box::new(sequel));
+                return;
+            }
+        }
+        if let Some(Ok(readings)) = self.peek() {
+            sequel(&readings);
+        }
     }
 
     /// Has the store undo what the ops take. If it has answered already, this gives the readings
@@ -139,12 +160,16 @@ impl Job {
         if reply_state.is_withdrawn {
             return reversals(&self.ops, &readings).collect();
         }
+        let sequel = reply_state.sequel.take().map(|sequel| (sequel, readings.clone()));
         reply_state.answer = Some(Ok(readings));
         reply_state.waited = took;
         let waiter = reply_state.waiter.take();
         drop(reply_state);
         // Leaves the freeing to the thread that allocated it, which is cheaper.
         drop(shared);
+        if let Some((sequel, readings)) = sequel {
+            sequel(&readings);
+        }
         waiter.into_iter().for_each(Waker::wake);
         Vec::new()
     }
@@ -187,6 +212,7 @@ impl Outbox {
     pub(crate) fn job(&self, ops: &[Op], delivery: Delivery) -> Option<(Job, Reply)> {
         let permit = match delivery {
             Delivery::Timely | Delivery::Continued(_) => None,
+            Delivery::OwedAndBounded => Some(self.permit()),
             Delivery::Owed if self.len() < self.capacity => Some(self.permit()),
             Delivery::Owed => {
                 self.report_overflow();

@@ -15,7 +15,7 @@ use super::wakeups::Wakeups;
 use super::{
     Capacity, CheckOptions, Exchange, Fault, Health, LocalCapacity, MemoryStore, Origin, Unanswered,
 };
-use crate::algorithm::{Op, Readings};
+use crate::algorithm::{Action, Op, Readings, Receipt};
 use crate::quantity::{Micros, Moment, Units};
 
 pub(crate) struct ResilientStore {
@@ -83,6 +83,9 @@ impl ResilientStore {
         self.send_exact(&[op]).await?;
         if let Location::Shared(shared) = &self.location {
             shared.fallback.operate(&op);
+            if op.action == Action::Reset {
+                shared.backlog.forget(&op.key);
+            }
             shared.refusals.forget(&op.key);
         }
         self.wakeups.send(&op.key);
@@ -122,6 +125,7 @@ impl ResilientStore {
     pub(crate) fn set_time(&self, time: Moment) {
         if let Location::Shared(shared) = &self.location {
             shared.fallback.set_time(time);
+            shared.backlog.set_time(time, shared.fallback.now());
         }
     }
 
@@ -142,6 +146,20 @@ impl ResilientStore {
             self.wakeups.send(&op.key);
         }
         reply
+    }
+
+    /// Has the shared store take a final `charge` that the fallback has taken.
+    pub(super) fn backfill(&self, charge: &Op, receipt: Receipt) {
+        if let Location::Shared(shared) = &self.location {
+            shared.backlog.add(charge, receipt, shared.fallback.now());
+        }
+    }
+
+    /// Reverses `backfill`, for as much as `charge` costs.
+    pub(super) fn cancel_backfill(&self, charge: &Op, receipt: Receipt) {
+        if let Location::Shared(shared) = &self.location {
+            shared.backlog.subtract(charge, receipt, shared.fallback.now());
+        }
     }
 
     /// Brings what this instance knows into line with a change to the shared store.

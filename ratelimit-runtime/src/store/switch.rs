@@ -55,7 +55,9 @@ impl SwitchedStore {
         if !self.health().is_healthy() {
             return false;
         }
-        for job in self.owed.lock().drain(..) {
+        // An answer may lead to further ops.
+        let owed = std::mem::take(&mut *self.owed.lock());
+        for job in owed {
             let readings = self.memory.run(&job.ops);
             for reversal in job.answer(readings, Micros::ZERO) {
                 self.memory.run(&[reversal]);

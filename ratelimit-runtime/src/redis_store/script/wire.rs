@@ -103,8 +103,9 @@ impl<'a> Steps<'a> {
             Action::Pause(_) => (10, none),
             Action::Renew(old) => (11, old.receipt),
             Action::PeekPrefetched => (12, none),
+            Action::Backfill(expiry) => (13, Receipt { expiry, ..none }),
             Action::Turn(step, Ticket { id, waited }) => {
-                (13 + step as u8, Receipt { charged: Moment(id), expiry: Moment(waited.0) })
+                (14 + step as u8, Receipt { charged: Moment(id), expiry: Moment(waited.0) })
             }
         };
         let algorithm = match terms.algorithm {

@@ -146,6 +146,37 @@ fn a_renewal_may_be_early_or_late_and_a_stale_quota_moves_no_end() {
 }
 
 #[test]
+fn units_from_an_outage_return_when_they_were_due_to() {
+    let mut twins = Twins::start();
+    for algorithm in [Algorithm::Sliding, Algorithm::Fixed] {
+        let op = charge(&algorithm.to_string(), algorithm, HOUR, Period::Declared);
+        let minutes = |minutes: u64| START + Micros(minutes * MINUTE.0);
+        twins.one(op, START);
+        for (units, expiry) in [(2, 30), (4, 10), (8, 30), (16, 0), (32, 20)] {
+            twins.one(op.costing(Units(units)).doing(Action::Backfill(minutes(expiry))), START);
+        }
+        let used =
+            [9, 10, 20, 30, 60].map(|at| twins.one(op.doing(Action::Peek), minutes(at)).used.0);
+        assert_eq!(used, [47, 43, 11, 1, 0]);
+    }
+}
+
+#[test]
+fn units_from_an_outage_do_not_outgrow_a_key() {
+    let (mut twins, op) =
+        (Twins::start(), charge("many", Algorithm::Sliding, HOUR, Period::Declared));
+    twins.one(op, START);
+    for micros in 1..=300 {
+        assert_eq!(
+            twins.one(op.doing(Action::Backfill(START + Micros(micros))), START).used.0,
+            micros + 1
+        );
+    }
+    let key = twins.counters().remove(0);
+    assert!(twins.value(&key).len() <= 2048);
+}
+
+#[test]
 fn an_end_in_the_far_future_still_limits() {
     let (mut twins, op) = (Twins::start(), monthly(Some(Moment(u64::MAX))));
     twins.one(op.costing(Units(10)), START);
@@ -298,6 +329,9 @@ fn the_twins_agree_while_windows_and_ends_keep_changing() {
                     0..5 if !owed.is_empty() => owed.swap_remove(rng.usize(..owed.len())),
                     5 | 6 => op.doing(Action::Peek),
                     7 => op.doing(Action::Force),
+                    8..11 if algorithm != Algorithm::TokenBucket && op.terms.cost > Units::ZERO => {
+                        op.holding(false).doing(Action::Backfill(end - MINUTE))
+                    }
                     _ => op,
                 }]
             };

@@ -88,6 +88,8 @@ pub(crate) struct Shard<V> {
     peak_heap_bytes: usize,
     cap: Capacity,
     name: &'static str,
+    /// How many live rows it has dropped, since its owner last reset this.
+    pub(crate) evicted: usize,
 }
 
 impl<V: HeapSize> Table<V> {
@@ -103,6 +105,7 @@ impl<V: HeapSize> Table<V> {
                 peak_heap_bytes: 0,
                 cap,
                 name,
+                evicted: 0,
             }))
         };
         Self { shards: (0..count).map(shard).collect(), spreader: RandomState::default() }
@@ -113,6 +116,10 @@ impl<V: HeapSize> Table<V> {
     pub(crate) fn shard_of(&self, key: &CounterKey) -> usize {
         ((u128::from(self.spreader.hash_one(key.client())) * self.shards.len() as u128) >> 64)
             as usize
+    }
+
+    pub(crate) fn shards(&self) -> usize {
+        self.shards.len()
     }
 
     pub(crate) fn lock(&self, shard: usize) -> MutexGuard<'_, Shard<V>> {
@@ -159,6 +166,28 @@ impl<V: HeapSize> Shard<V> {
         (row.ends > now).then_some(row.value)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Takes out any rows, until their values `weigh` so much or none is left.
+    pub(crate) fn take(&mut self, mut most: usize, weigh: impl Fn(&V) -> usize) -> Vec<V> {
+        let mut taken = Vec::new();
+        let mut rows = self.rows.extract_if(|_, _| true);
+        while most > 0
+            && let Some((_, row)) = rows.next()
+        {
+            self.heap_bytes -= row.value.heap_bytes();
+            most = most.saturating_sub(weigh(&row.value));
+            taken.push(row.value);
+        }
+        drop(rows);
+        if self.rows.is_empty() {
+            self.rows.shrink_to_fit();
+        }
+        taken
+    }
+
     /// Forgets clients if the values have outgrown the cap in bytes.
     fn trim(&mut self, now: Moment) {
         self.peak_heap_bytes = self.peak_heap_bytes.max(self.heap_bytes);
@@ -191,6 +220,7 @@ impl<V: HeapSize> Shard<V> {
         evict(&mut live, short, cap - cap.div_ceil(8));
         if live.len() < before {
             observe::store::evicted(self.name, before - live.len());
+            self.evicted += before - live.len();
         }
         self.heap_bytes = live.iter().map(|(_, row)| row.value.heap_bytes()).sum();
         self.rows.reserve(row_cap.min(live.len() + live.len().div_ceil(7)));

@@ -1,5 +1,6 @@
 //! A store that other processes use too, behind what this instance can decide for itself.
 
+mod backlog;
 mod check;
 mod refusals;
 mod store;

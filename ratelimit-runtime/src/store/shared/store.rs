@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
+use super::backlog::Backlog;
 use super::refusals::Refusals;
 use crate::algorithm::{Op, Reading, Readings};
 use crate::quantity::Moment;
@@ -19,6 +20,7 @@ use crate::store::prefetch::{Prefetcher, Shortages, Unspent};
 pub(crate) struct LocalCapacity {
     pub(crate) counters: Capacity,
     pub(crate) last_seen: Capacity,
+    pub(crate) backlog: Capacity,
     pub(crate) refusal_bytes: usize,
     /// `None` turns prefetching off.
     pub(crate) prefetch_bytes: Option<usize>,
@@ -30,6 +32,7 @@ pub(crate) struct SharedStore {
     pub(crate) prefetcher: Option<Arc<Prefetcher>>,
     pub(super) shortages: Shortages,
     pub(crate) fallback: Arc<Fallback>,
+    pub(crate) backlog: Arc<Backlog>,
 }
 
 impl SharedStore {
@@ -40,6 +43,7 @@ impl SharedStore {
             refusals: Refusals::new(capacity.refusal_bytes),
             prefetcher: inner.runtime().zip(capacity.prefetch_bytes).map(start),
             shortages: Shortages::default(),
+            backlog: Backlog::new(&inner, capacity.backlog),
             fallback,
             inner,
         }
