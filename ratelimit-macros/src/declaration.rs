@@ -13,6 +13,8 @@ use crate::options::{Options, Written, missing};
 use crate::outcome::{self, ChargeOn, Statuses};
 use crate::values::{self, Number, compact};
 
+pub(crate) const MAX_THRESHOLDS: usize = 8;
+
 pub(crate) struct Declaration {
     pub(crate) count: Number,
     pub(crate) window: Option<Window>,
@@ -26,6 +28,8 @@ pub(crate) struct Declaration {
     pub(crate) charge_on: Option<ChargeOn>,
     pub(crate) reset_on: Option<Statuses>,
     pub(crate) ban: Vec<Duration>,
+    /// In rising order.
+    pub(crate) notify_at: Vec<u8>,
     pub(crate) headers: Option<String>,
     pub(crate) show_key: bool,
     pub(crate) shadow: bool,
@@ -115,6 +119,10 @@ impl Declaration {
                 .and_then(|when| outcome::read_reset_on(when, charge_on.as_ref(), mistakes)),
             charge_on,
             ban: ban.as_ref().map_or(Vec::new(), |ban| outcome::read_ban(ban, mistakes)),
+            notify_at: options
+                .notify_at
+                .as_ref()
+                .map_or(Vec::new(), |list| read_thresholds(list, mistakes)),
             headers: options
                 .headers
                 .as_ref()
@@ -149,6 +157,12 @@ impl Declaration {
             && self.algorithm != Algorithm::TokenBucket
         {
             mistakes.add(&burst.name, ONLY_A_BUCKET_BURSTS);
+        }
+        if let Some(notify_at) = &options.notify_at
+            && self.algorithm != Algorithm::Fixed
+        {
+            let message = "`notify_at` tells once in a period; write `algo = \"fixed\"`, or a calendar period such as `per = \"calendar month\"`";
+            mistakes.add(&notify_at.name, message);
         }
         if let Some(key_by) = &options.key_by
             && self.key.first().is_some_and(|key| key.is_only(Kind::Global))
@@ -233,6 +247,36 @@ fn read_key(key: &Written, mistakes: &mut Mistakes) -> Option<Vec<Alternative>> 
         return None;
     }
     key.text(key::read, mistakes)
+}
+
+fn read_thresholds(option: &Written, mistakes: &mut Mistakes) -> Vec<u8> {
+    let written = match &option.value {
+        Expr::Array(list) => list.elems.iter().collect(),
+        single => vec![single],
+    };
+    if !(1..=MAX_THRESHOLDS).contains(&written.len()) {
+        mistakes.add(
+            &option.value,
+            format!("list 1 to {MAX_THRESHOLDS} percentages, as in `{}`", option.example),
+        );
+    }
+    let mut percents = Vec::new();
+    for item in written {
+        match mistakes.note(Number::read(item, "a percentage", 1..=u8::MAX.into())) {
+            Some(Number::Literal(percent))
+                if percents.iter().any(|&earlier| u64::from(earlier) == percent) =>
+            {
+                mistakes.add(item, format!("{percent} is given twice; remove one"));
+            }
+            Some(Number::Literal(percent)) => percents.extend(u8::try_from(percent)),
+            Some(Number::Expression(_)) => {
+                mistakes.add(item, format!("expected plain numbers, as in `{}`", option.example))
+            }
+            None => {}
+        }
+    }
+    percents.sort_unstable();
+    percents
 }
 
 fn read_plans(

@@ -9,7 +9,7 @@ use ratelimit_syntax::key::{Alternative, Kind};
 use syn::spanned::Spanned;
 use syn::{Expr, Member};
 
-use crate::declaration::{Declaration, Window};
+use crate::declaration::{Declaration, MAX_THRESHOLDS, Window};
 
 use crate::outcome::{ChargeOn, Statuses};
 use crate::rule::{Budget, Place, Rule};
@@ -114,6 +114,11 @@ fn fields(declaration: &Declaration) -> Vec<TokenStream> {
     if !declaration.ban.is_empty() {
         let steps = declaration.ban.iter().copied().map(micros);
         fields.push(quote!(ban: __rl::Ban::new(const { &(&[#(#steps),*] as &[__rl::Micros]) })));
+    }
+    if !declaration.notify_at.is_empty() {
+        let percents =
+            declaration.notify_at.iter().chain(&[0; MAX_THRESHOLDS]).take(MAX_THRESHOLDS);
+        fields.push(quote!(notify_at: __rl::Thresholds([#(#percents),*])));
     }
     fields.extend(declaration.burst.iter().map(|b| some("burst", &count(b, quote!(count)))));
     fields.extend(declaration.name.iter().map(|name| some("name", &quote!(#name))));

@@ -89,6 +89,7 @@ options! {
     charge_on, "charge_on", Expr, Limit, "charge_on = \"4xx\"";
     reset_on, "reset_on", Expr, Limit, "reset_on = \"2xx\"";
     ban, "ban", Expr, Limit, "ban = \"15m\"";
+    notify_at, "notify_at", Expr, Limit, "notify_at = [80, 100]";
     headers, "headers", Expr, Limit, "headers = \"tokens\"";
     show_key, "show_key", Flag, Limit, "show_key";
     shadow, "shadow", Flag, Limit, "shadow";

@@ -66,7 +66,7 @@ pub use self::observe::Outcome;
 pub use self::overrides::{ActiveBlock, ActiveOverride, Mode};
 #[cfg(feature = "redis")]
 pub use self::redis_store::Credentials;
-pub use self::reservation::Event;
+pub use self::reservation::{Event, ThresholdEvent};
 pub use self::store::{FaultSwitch, Health};
 
 /// For generated code only. It changes without notice.
@@ -79,7 +79,7 @@ pub mod __private {
     pub use ratelimit_macros::__rate_limit;
     pub use ratelimit_syntax::Unit;
 
-    pub use crate::algorithm::{Algorithm, Ban, Calendar};
+    pub use crate::algorithm::{Algorithm, Ban, Calendar, Thresholds};
     pub use crate::http::{Limited, Placeholder, call_it_with_the_unlimited_macro, respond};
     pub use crate::identity::{AsCaller, ByDisplay, ByOptionalDisplay, ByToKey, KeyBy, as_caller};
     pub use crate::limit::{

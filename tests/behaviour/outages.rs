@@ -53,8 +53,8 @@ async fn the_fallback_starts_from_what_the_store_said_and_flapping_refills_nothi
     #[rate_limit(4, per = "4h", algo = "token_bucket")]
     async fn bucket() {}
     // The store learns nothing of what a bucket admitted meanwhile.
-let cases = [(get(sliding), 40, 429), (get(fixed), 40, 429), (get(bucket), 3580, 200)];
-for (handler, retry_after, after_recovery) in cases {
+    let cases = [(get(sliding), 40, 429), (get(fixed), 40, 429), (get(bucket), 3580, 200)];
+    for (handler, retry_after, after_recovery) in cases {
         let (app, switch) = app(Router::new().route("/", handler));
         assert_eq!(app.get("/").times().await, [200; 3]);
         pass(20_000).await;
@@ -119,7 +119,8 @@ async fn a_settlement_during_an_outage_counts_locally_and_reaches_the_store_afte
     for (client, left) in [(1, 45), (2, 94)] {
         assert_eq!(app.get("/5").client(client).send().await.standing(), (200, 100, left));
     }
-    switch.recover(); for (client, left) in [(1, 40), (2, 89)] {
+    switch.recover();
+    for (client, left) in [(1, 40), (2, 89)] {
         assert_eq!(app.get("/5").client(client).send().await.standing(), (200, 100, left));
     }
 }

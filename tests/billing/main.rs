@@ -6,3 +6,4 @@ mod quotas;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod thresholds;

@@ -258,7 +258,7 @@ fn only_the_slots_that_have_no_node_are_out() {
     wait_until("the slots are served again", || {
         drill.apps.iter().all(|app| app.limiter.health().is_healthy())
     });
-drill.assert_counted_afterwards(unlucky);
+    drill.assert_counted_afterwards(unlucky);
     drill.finish();
 }
 

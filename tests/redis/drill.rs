@@ -148,18 +148,22 @@ impl Drill {
     }
 
     /// Of what `assert_modes` sent, Redis gets what both instances admitted under `"local"`, and no more.
-pub(crate) fn assert_counted_afterwards(&self, client: u32) {
-    self.block_on(async {
-        let [one, other] = &self.apps;
-        let used = async || one.limiter.peek("drill-local", address(client)).await.unwrap().used();
-        within(2, "it is counted", async || used().await == Some(2 * 3)).await;
-        for (path, status) in [("/open", 200), ("/local", 429), ("/closed", 200)] {
-            assert_eq!(other.get(path).client(client).times().await, [status, status, status, 429]);
-        }
-    });
-}
+    pub(crate) fn assert_counted_afterwards(&self, client: u32) {
+        self.block_on(async {
+            let [one, other] = &self.apps;
+            let used =
+                async || one.limiter.peek("drill-local", address(client)).await.unwrap().used();
+            within(2, "it is counted", async || used().await == Some(2 * 3)).await;
+            for (path, status) in [("/open", 200), ("/local", 429), ("/closed", 200)] {
+                assert_eq!(
+                    other.get(path).client(client).times().await,
+                    [status, status, status, 429]
+                );
+            }
+        });
+    }
 
-/// Each instance logged this many outages and recoveries.
+    /// Each instance logged this many outages and recoveries.
     pub(crate) fn assert_logged(&self, outages: usize) {
         let counts =
             ["store is unavailable", "store has recovered"].map(|phrase| self.logs.count(phrase));

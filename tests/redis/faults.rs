@@ -66,7 +66,7 @@ fn flapping_refills_no_budget() {
         spend();
     }
     // Each instance admits the limit alone, and Redis then has all of that.
-assert_eq!(admitted, 2 * 3);
+    assert_eq!(admitted, 2 * 3);
     drill.finish();
 }
 

@@ -4,20 +4,20 @@
 --
 -- A value is the usage, after a header if there is a ban or a hold. The header is the tag, the end
 -- of the ban, the total of the holds and their last lapse.
-local function make_counter(now, values, endings, details_keys, prefetch_keys)
+local function make_counter(now, values, endings, details_keys, third_keys)
   local PEEK, TEST, CHARGE, FORCE, REFUND, UNDO, KEEP = 0, 1, 2, 3, 4, 5, 6
   local UNBAN, RESET, FORGIVE, PAUSE = 7, 8, 9, 10
-  local RENEW, PEEK_PREFETCHED, BACKFILL, FIRST_TURN_STEP = 11, 12, 13, 14
+  local RENEW, PEEK_PREFETCHED, BACKFILL, TELL, FIRST_TURN_STEP = 11, 12, 13, 14, 15
   local FIXED, TOKEN_BUCKET = 1, 2
   local TAG, HEADER, HEADER_SIZE, FOREIGN = 0xA3, '<BI7I6I7', 21, 1e14
   local NEVER = -1
   local pack, read, byte, sub, max = struct.pack, struct.unpack, string.byte, string.sub, math.max
   local counter = {}
   -- Each is made when a call first needs it.
-  local log, bucket, details, prefetches
+  local log, bucket, details, prefetches, follow_thresholds
   -- The op.
   local action, window, capacity, cost, ban, hold, charged, expiry, usage, is_bucket, needs_details
-  local may_retime, may_have_other_cells, ban_steps, tells_prefetched, taken, unspent
+  local may_retime, may_have_other_cells, ban_steps, tells_prefetched, taken, unspent, thresholds, is_judged
   -- The counter that is open.
   local key, stored, used, held, banned_until, total_held, last_lapse
   local changed, holds_changed
@@ -41,11 +41,16 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     used = usage.open(stored, held)
   end
 
-  -- Moves what is used to the op's window or end. Holds lapse by the old one, so they end.
+  -- Moves what is used to the op's window or end. Holds lapse by the old one, so they end, unless
+  -- a threshold would then take them for final.
   local function retime()
     if not usage.retime() then return end
-    held, total_held, last_lapse = 0, 0, 0
-    if needs_details then details.open(byte(details_keys, key), 0, 0) end
+    if thresholds then
+      holds_changed = details.holds.retime()
+    else
+      held, total_held, last_lapse = 0, 0, 0
+      if needs_details then details.open(byte(details_keys, key), 0, 0) end
+    end
     stored, changed = usage.close(), action ~= PEEK
   end
 
@@ -168,7 +173,7 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
   local function renew()
     local wanted = banned_until > now and 0 or cost
     changed = true
-    return prefetches.renew(byte(prefetch_keys, key), log, window, used, capacity, wanted, charged, expiry, taken, unspent)
+    return prefetches.renew(byte(third_keys, key), log, window, used, capacity, wanted, charged, expiry, taken, unspent)
   end
 
   local function forgive()
@@ -176,30 +181,43 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     changed = true
   end
 
+  -- Gives what is used and what is held, as the op's reading has them, and 1 if a threshold is untold.
+  local function check_thresholds(held_before)
+    local now_used, ends = log.summary()
+    local can_reach = action >= TEST and action <= FORCE or action == KEEP or action == BACKFILL or action == TELL
+    if now_used == 0 or not can_reach then return now_used, held, 0 end
+    follow_thresholds = follow_thresholds or make_told(now, values, endings)
+    local final = max(now_used - held, 0)
+    local told, reached = follow_thresholds(byte(third_keys, key), thresholds, used == 0, max(used - held_before, 0),
+      final, ends, is_judged, action == TELL)
+    if action == TELL then return final, told * 256 + reached, 0 end
+    return now_used, held, reached > told and 1 or 0
+  end
+
   local function forget()
     if is_bucket then bucket.mark_reset(details.low_water) end
     details.holds.open(false)
     details.history.open('')
-    prefetches.forget(byte(prefetch_keys, key))
+    prefetches.forget(byte(third_keys, key))
     usage.open(false, 0)
     held, banned_until = 0, 0
     changed, holds_changed = true, true
   end
 
-  -- `declared_window` is nil if the limit has never had any other, and `ban_steps` unless its
-  -- bans grow. `has_lapsed` says that the counter's end stays as it is.
+  -- `declared_window` is nil if the limit has never had any other, `ban_steps` unless its
+  -- bans grow, and `thresholds` unless it has any. `has_lapsed` says that the counter's end stays as it is.
   function counter.set_op(...)
     local algorithm, count, declared_window, has_end, has_lapsed
-    declared_window, has_end, has_lapsed, ban_steps, hold, action, algorithm, window, capacity, cost, count, ban,
+    declared_window, has_end, has_lapsed, ban_steps, thresholds, hold, action, algorithm, window, capacity, cost, count, ban,
       charged, expiry, taken, unspent = ...
     local is_fixed = algorithm == FIXED
     is_bucket = algorithm == TOKEN_BUCKET
-    needs_details = hold or ban_steps or action == RESET or action == FORGIVE
+    needs_details = hold or ban_steps or thresholds or action == RESET or action == FORGIVE
       or is_bucket and (action == REFUND or action == UNDO)
-    if prefetch_keys then prefetches = prefetches or make_prefetches(now, values, endings) end
+    if third_keys then prefetches = prefetches or make_prefetches(now, values, endings) end
     tells_prefetched = action == PEEK_PREFETCHED
     if tells_prefetched then action = PEEK end
-    local is_judged = action <= CHARGE
+    is_judged = action <= CHARGE
     if is_bucket then
       bucket = bucket or make_bucket(now)
       bucket.set_terms(window, declared_window or window, count, is_judged)
@@ -217,8 +235,8 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
   end
 
   -- `blocked` says that another op of the same check was refused. Gives what is used, the time
-  -- until some of it returns, what is held, the wait, and either the expiry of a charge or what is
-  -- left of a ban.
+  -- until some of it returns, twice what is held (and one more if a threshold is untold), the wait, and
+  -- either the expiry of a charge or what is left of a ban.
   function counter.apply(number, blocked)
     -- A ticket comes in place of a receipt.
     if action >= FIRST_TURN_STEP then
@@ -228,10 +246,11 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
     key = number
     open()
     if may_retime then retime() end
+    local held_before = held
     if action == CHARGE or action == TEST or action == PEEK then
       wait, time = judge()
       if action == CHARGE and wait == 0 and not blocked then time = charge() end
-      if tells_prefetched then prefetched = prefetches.awaited(byte(prefetch_keys, key)) end
+      if tells_prefetched then prefetched = prefetches.awaited(byte(third_keys, key)) end
     elseif action == RENEW then
       prefetched, time = renew()
     elseif action == FORCE then
@@ -249,12 +268,14 @@ local function make_counter(now, values, endings, details_keys, prefetch_keys)
       move_end_of_ban(max(banned_until, now + ban))
     elseif action == UNBAN then
       lift_ban()
-    else
+    elseif action == RESET then
       forget()
     end
     if changed then close() end
     local now_used, reset = usage.level()
-    return now_used, reset, prefetched or held, wait, time
+    local now_held, untold = prefetched or held, 0
+    if thresholds then now_used, now_held, untold = check_thresholds(held_before) end
+    return now_used, reset, 2 * now_held + untold, wait, time
   end
 
   return counter

@@ -4,6 +4,7 @@ use super::ban::BanHistory;
 use super::bucket::Bucket;
 use super::log::Log;
 use super::low_water::LowWater;
+use super::thresholds::Told;
 use super::turn::Mark;
 use super::{Action, Algorithm, Op, Period, Reading, Receipt, Terms, Verdict};
 use crate::quantity::{Micros, Moment, Units};
@@ -28,6 +29,7 @@ struct Details {
     /// The used units that may yet be refunded, by the time when each hold lapses.
     holds: Log,
     low_water: LowWater,
+    told: Told,
     /// Only in the key beside a counter, which has nothing else.
     mark: Mark,
 }
@@ -65,7 +67,8 @@ impl Counter {
         reading
     }
 
-    /// Moves what is used to the window or end of `op`. Holds lapse by the old one, so they end.
+    /// Moves what is used to the window or end of `op`. Holds lapse by the old one, so they end,
+    /// unless a threshold would then take them for final.
     ///
     /// An amendment has the terms of its charge, which may be out of date. A pause, an unban and a
     /// reset do not know the client's quota. So none of those moves anything.
@@ -78,12 +81,35 @@ impl Counter {
             Meter::Bucket(bucket) => bucket.retime(&op.terms, held, now),
             Meter::Log(log) => log.retime(&op.terms, now),
         };
-        if let (Some(details), true) = (&mut self.details, has_moved) {
-            details.holds = Log::default();
+        match &mut self.details {
+            Some(details) if has_moved && op.terms.thresholds.is_set() => {
+                details.holds.retime(&op.terms, now);
+            }
+            Some(details) if has_moved => details.holds = Log::default(),
+            _ => {}
         }
     }
 
+    #[inline]
     fn act(&mut self, op: &Op, now: Moment, blocked: bool) -> Reading {
+        if !op.follows_thresholds() {
+            return self.perform(op, now, blocked);
+        }
+        let before = self.judge(&op.doing(Action::Peek), now);
+        let mut reading = self.perform(op, now, blocked);
+        if let (Meter::Log(log), true) = (&self.meter, reading.used > Units::ZERO) {
+            self.details.get_or_insert_default().told.follow(
+                op,
+                &before,
+                &mut reading,
+                log.ends(),
+                now,
+            );
+        }
+        reading
+    }
+
+    fn perform(&mut self, op: &Op, now: Moment, blocked: bool) -> Reading {
         let mut reading = Reading::default();
         match op.action {
             Action::Peek | Action::Test => return self.judge(op, now),
@@ -110,6 +136,7 @@ impl Counter {
             }
             Action::Forgive(receipt) => self.forgive(op, receipt, now),
             Action::Pause(length) => self.pause(length, now),
+            Action::Tell => {}
             Action::Unban => self.lift_ban(now),
             Action::Reset => self.reset(op, now),
             Action::Turn(step, ticket) => {
@@ -166,7 +193,11 @@ impl Counter {
             Meter::Bucket(_) => 0,
         };
         let Some(details) = &self.details else { return usage };
-        usage + size_of::<Details>() + details.holds.heap_bytes() + details.low_water.heap_bytes()
+        usage
+            + size_of::<Details>()
+            + details.holds.heap_bytes()
+            + details.low_water.heap_bytes()
+            + details.told.heap_bytes()
     }
 
     /// Decides whether the cost fits.
@@ -185,7 +216,7 @@ impl Counter {
             }
             Verdict::Wait(self.wait(excess, terms, held, now).max(self.banned(now)))
         };
-        Reading { verdict, used, held, reset, banned: self.banned(now), taken: Receipt::default() }
+        Reading { verdict, used, held, reset, banned: self.banned(now), ..Reading::default() }
     }
 
     /// Starts a ban, unless refunding the holds would make room.

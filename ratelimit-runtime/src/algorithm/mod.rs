@@ -1,6 +1,6 @@
 //! What can be done to a counter, and what it answers.
 //!
-//! `counter`, `log`, `bucket`, `low_water`, `ban` and `turn` each exist in Rust, for the memory store, and in
+//! `counter`, `log`, `bucket`, `low_water`, `ban`, `thresholds` and `turn` each exist in Rust, for the memory store, and in
 //! Lua, for Redis. The tests hold both twins to one naive model.
 
 mod ban;
@@ -13,6 +13,7 @@ mod low_water;
 mod op;
 mod period;
 mod terms;
+mod thresholds;
 mod turn;
 
 pub use self::ban::Ban;
@@ -27,6 +28,7 @@ pub(crate) use self::op::{
 pub(crate) use self::period::Period;
 pub use self::terms::Algorithm;
 pub(crate) use self::terms::Terms;
+pub use self::thresholds::Thresholds;
 pub(crate) use self::turn::{Ticket, TurnStep};
 
 /// The Lua twins. Redis runs a script's whole text for each call, so they are set up only by a call
@@ -40,6 +42,7 @@ pub(crate) const LUA: &str = concat!(
     include_str!("ban.lua"),
     include_str!("prefetches.lua"),
     include_str!("turn.lua"),
+    include_str!("thresholds.lua"),
     include_str!("details.lua"),
     include_str!("counter.lua"),
     "return make_counter end\n",

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use smallvec::SmallVec;
 
 use super::turn::MARK_LASTS;
-use super::{Algorithm, CounterKey, Terms, Ticket, TurnStep};
+use super::{Algorithm, CounterKey, Terms, Thresholds, Ticket, TurnStep};
 use crate::digest::Digest;
 use crate::quantity::{Micros, Moment, Units};
 
@@ -42,6 +42,9 @@ pub(crate) enum Action {
     /// As `Peek`, but the reading's `prefetched` tells the units that may soon be returned.
     /// No more are prefetched for a while.
     PeekPrefetched,
+    /// Marks the thresholds that final usage has reached as told. The reading has that usage, and
+    /// `Reading::newly_told` says which they are.
+    Tell,
     /// On the mark beside a counter. In a check it comes before all charges.
     Turn(TurnStep, Ticket),
 }
@@ -125,14 +128,25 @@ impl Op {
     pub(crate) fn needs_details(&self) -> bool {
         self.terms.hold
             || self.terms.ban.grows()
+            || self.terms.thresholds.is_set()
             || matches!(self.action, Action::Reset | Action::Forgive(_))
             || self.is_refund() && self.terms.algorithm == Algorithm::TokenBucket
     }
 
-    /// Whether the op needs the counter's prefetches, which are in a key of their own.
+    /// Whether the op can bring final usage to a threshold, or change the count that those go by.
+    #[inline]
+    pub(crate) fn follows_thresholds(&self) -> bool {
+        use Action::{Backfill, Charge, Force, Keep, Tell, Test};
+        self.terms.thresholds.is_set()
+            && matches!(self.action, Test | Charge | Force | Backfill(_) | Keep(_) | Tell)
+    }
+
+    /// Whether the op needs the counter's third key. That has what was told if the limit has thresholds, and
+    /// otherwise its prefetches.
     #[cfg(feature = "redis")]
-    pub(crate) fn needs_prefetches(&self) -> bool {
-        matches!(self.action, Action::Renew(_) | Action::PeekPrefetched | Action::Reset)
+    pub(crate) fn needs_third_key(&self) -> bool {
+        self.follows_thresholds()
+            || matches!(self.action, Action::Renew(_) | Action::PeekPrefetched | Action::Reset)
     }
 
     /// Whether `reading` holds back the whole check.
@@ -188,12 +202,20 @@ pub(crate) struct Reading {
     pub(crate) banned: Micros,
     /// The default if the op took nothing.
     pub(crate) taken: Receipt,
+    /// Final usage has reached a threshold, and `Action::Tell` must follow.
+    pub(crate) has_untold_threshold: bool,
 }
 
 impl Reading {
     /// What `Action::Renew` took, or what `Action::PeekPrefetched` found. It comes in place of `held`.
     pub(crate) fn prefetched(&self) -> Units {
         self.held
+    }
+
+    /// The percentages that `Action::Tell` has marked. They come in place of `held`.
+    pub(crate) fn newly_told(&self, thresholds: Thresholds) -> impl Iterator<Item = u8> + use<> {
+        let [.., told, reached] = self.held.0.to_be_bytes();
+        thresholds.percents().filter(move |&percent| percent > told && percent <= reached)
     }
 
     /// `None` if the op took nothing.

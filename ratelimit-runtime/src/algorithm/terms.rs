@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Ban, Period};
+use super::{Ban, Period, Thresholds};
 use crate::quantity::{Micros, Moment, Units};
 
 /// How a limit counts.
@@ -53,6 +53,7 @@ pub(crate) struct Terms {
     pub(crate) overage: Units,
     pub(crate) cost: Units,
     pub(crate) ban: Ban,
+    pub(crate) thresholds: Thresholds,
     /// A later request may forgive the charges.
     pub(crate) is_forgivable: bool,
     /// Instances may take units of this limit's counters in advance, under these terms or others.
@@ -90,6 +91,7 @@ impl Terms {
             overage: Units::ZERO,
             cost: Units::ONE,
             ban: Ban::NONE,
+            thresholds: Thresholds::NONE,
             is_forgivable: false,
             allows_prefetch: false,
             is_estimate: false,
@@ -168,10 +170,12 @@ impl Terms {
     /// Whether other requests need to know that this cost may yet be refunded.
     ///
     /// Listing a hold costs a second op. It pays where a refusal would start a ban, and on a small
-    /// limit, where one refund is likely to undo a refusal that would otherwise be remembered.
+    /// limit, where one refund is likely to undo a refusal that would otherwise be remembered. A
+    /// threshold goes by final usage alone.
     pub(crate) fn refund_matters(&self) -> bool {
         let is_small = self.capacity.0 <= self.cost.0 * Self::SMALL;
         let can_refuse = !self.shadow && self.algorithm != Algorithm::Concurrent;
-        can_refuse && self.cost > Units::ZERO && (self.ban.is_set() || is_small)
+        self.cost > Units::ZERO
+            && (self.thresholds.is_set() || can_refuse && (self.ban.is_set() || is_small))
     }
 }

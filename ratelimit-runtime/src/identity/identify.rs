@@ -80,7 +80,7 @@ impl Identities {
         let declared = &limit.0.declared;
         let mut missing = SmallVec::new();
         'alternatives: for sources in alternatives {
-            let mut label = self.wants_labels.then(Arc::<Label>::default);
+            let mut label = self.labels(limit).then(Arc::<Label>::default);
             // A label depends on the limit too.
             let known = facts.recall(sources).filter(|_| label.is_none());
             let mut client = known.unwrap_or_default();
@@ -100,6 +100,12 @@ impl Identities {
             return Ok((Identity { client, label, ..Identity::default() }, sources));
         }
         Err(Unidentified::Missing(missing))
+    }
+
+    /// Whether the clients of this limit are needed in words.
+    #[inline]
+    pub(super) fn labels(&self, limit: Limit) -> bool {
+        self.wants_labels || limit.0.declared.notify_at.is_set()
     }
 
     /// `None` if the fact is blank.

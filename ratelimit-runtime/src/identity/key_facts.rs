@@ -40,7 +40,7 @@ impl Identities {
         let has_key_by = limit.0.declared.key_by.is_some();
         let mut identity =
             self.fit(limit, key, |rest| !(has_key_by && rest.is_empty())).unwrap_or_else(|| {
-                let label = self.wants_labels.then(Arc::default);
+                let label = self.labels(limit).then(Arc::default);
                 let mut identity = Identity { label, ..Identity::default() };
                 identity.set_caller(key.caller());
                 identity.add(&key.values, limit, self.grouping);

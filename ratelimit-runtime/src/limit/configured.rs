@@ -119,12 +119,13 @@ impl Configured {
             self.budget_id = self.budget_id.then("calendar", calendar.to_string().as_bytes());
         }
 
-        // A ban or a reset must not depend on units that nobody has spent. A bucket would refill
-        // their room.
+        // A ban, a reset or a threshold must not depend on units that nobody has spent. A bucket
+        // would refill their room.
         self.allows_prefetch = matches!(self.algorithm, Algorithm::Sliding | Algorithm::Fixed)
             && self.calendar.is_none()
             && self.window <= Terms::LONGEST_PREFETCHED_WINDOW
             && !declared.ban.is_set()
+            && !declared.notify_at.is_set()
             && declared.reset_on.is_none()
             && self.counts().any(|count| count >= Terms::PREFETCHED_COUNT);
     }

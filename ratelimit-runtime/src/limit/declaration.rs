@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use ratelimit_syntax::LONGEST_DURATION;
 
 use super::{OwnHeaders, Source};
-use crate::algorithm::{Algorithm, Ban, Calendar};
+use crate::algorithm::{Algorithm, Ban, Calendar, Thresholds};
 use crate::quantity::{Micros, Units};
 
 /// What to do with a request while the store cannot be reached. Ordered from the most lenient
@@ -104,6 +104,7 @@ pub struct Declaration {
     pub charge_on: ChargeOn,
     pub reset_on: Option<StatusSet>,
     pub ban: Ban,
+    pub notify_at: Thresholds,
     pub headers: Option<&'static OwnHeaders>,
     pub show_key: bool,
     pub shadow: bool,
@@ -134,6 +135,7 @@ impl Declaration {
         charge_on: ChargeOn::Admission,
         reset_on: None,
         ban: Ban::NONE,
+        notify_at: Thresholds::NONE,
         headers: None,
         show_key: false,
         shadow: false,

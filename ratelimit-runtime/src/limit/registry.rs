@@ -71,7 +71,17 @@ pub(super) fn conflict_among(limit: Limit, others: &[Limit]) -> Option<String> {
 
 fn differ(a: Limit, b: Limit) -> bool {
     let terms = |d: &Declaration| {
-        (d.count, d.burst, d.plans, d.ban, d.shadow, d.charge_on, d.reset_on, d.on_store_error)
+        (
+            d.count,
+            d.burst,
+            d.plans,
+            d.ban,
+            d.shadow,
+            d.charge_on,
+            d.reset_on,
+            d.on_store_error,
+            d.notify_at,
+        )
     };
     let shared_by_accident = a.0.declared.name.is_none() && a.location() != b.location();
     shared_by_accident

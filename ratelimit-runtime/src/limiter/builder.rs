@@ -25,7 +25,7 @@ use crate::overrides::{Overrides, Poller};
 use crate::redis_store::{
     Connector, Credentials, CredentialsSource, Prefix, RedisStore, Settings, Target,
 };
-use crate::reservation::{Engine, Event, Hook, Slots};
+use crate::reservation::{Engine, Event, Hook, Slots, ThresholdEvent, ThresholdHook};
 use crate::store::{FaultSwitch, MemoryStore, ResilientStore, SwitchedStore};
 use crate::waiting::Waiters;
 
@@ -69,6 +69,7 @@ pub struct Builder {
     pub(super) identity: IdentitySettings,
     responder: Responder,
     hook: Option<Hook>,
+    threshold_hook: Option<ThresholdHook>,
     names_clients: bool,
 }
 
@@ -94,6 +95,7 @@ impl Builder {
             identity: IdentitySettings::default(),
             responder: Responder::default(),
             hook: None,
+            threshold_hook: None,
             names_clients: false,
         }
     }
@@ -312,6 +314,21 @@ impl Builder {
         Self { hook: Some(Box::new(hook)), ..self }
     }
 
+    /// Calls `hook` when a client's final usage reaches a percentage in a limit's `notify_at`. Each is told
+    /// once in a period, on one instance. A crash may lose one, and never repeats one.
+    ///
+    /// It may run after the request has been answered, as a task on the app's runtime. So it must not block,
+    /// and it can spawn the work of sending a mail. If it panics, that is logged.
+    ///
+    /// ```
+    /// ratelimit_runtime::RateLimiter::in_memory().on_threshold(|event| {
+    ///     println!("{} has used {}% of {}", event.client(), event.percent(), event.limit());
+    /// });
+    /// ```
+    pub fn on_threshold(self, hook: impl Fn(&ThresholdEvent) + Send + Sync + 'static) -> Self {
+        Self { threshold_hook: Some(Arc::new(hook)), ..self }
+    }
+
     /// Consents to keeping the addresses and ids of the top clients in the store for a few minutes, for
     /// [`most_refused`](RateLimiter::most_refused), [`busiest`](RateLimiter::busiest) and the admin page.
     ///
@@ -378,6 +395,7 @@ impl Builder {
                 observer: Observer::default(),
                 on_store_error: self.on_store_error,
                 hook: self.hook,
+                threshold_hook: self.threshold_hook,
                 store,
                 limits: Arc::clone(&limits),
                 overrides,

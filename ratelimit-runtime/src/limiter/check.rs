@@ -140,6 +140,12 @@ impl<'a> IntoFuture for Check<'a> {
             observe::set_up_mistake(fix);
             return Box::pin(ready(Decision::UNAVAILABLE));
         }
+        // `refund` can give back all of such a check, so no threshold may take any of it for final.
+        if self.claims.iter().any(|claim| claim.awaits.settlement) {
+            for claim in &mut self.claims {
+                claim.awaits.stages = claim.limit.0.declared.notify_at.is_set();
+            }
+        }
         match (&self.limiter.0.engine, self.patience) {
             (None, _) => Box::pin(ready(Decision::UNLIMITED)),
             (Some(engine), None) => Box::pin(self.attempt(engine)),

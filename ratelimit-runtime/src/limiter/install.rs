@@ -20,6 +20,7 @@ use crate::error::Error;
 use crate::http::{Tracker, WithLimiter};
 use crate::identity::RequestFacts;
 use crate::limit::registry;
+use crate::reservation::NO_THRESHOLD_HOOK;
 
 impl RateLimiter {
     /// Wraps `app` for `axum::serve`: installs the limiter and the peer's `ConnectInfo`, begins
@@ -27,15 +28,21 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// If a limit needs a verifier and there is none, or two different limits have one name.
+    /// If a limit needs a verifier or an `on_threshold` hook and there is none, or
+    /// two different limits have one name.
     pub fn make_service(&self, app: Router) -> Result<MakeService, Error> {
         let can_verify = self.0.engine.is_none() || self.0.identities.verifier.is_some();
+        let can_notify =
+            self.0.engine.as_ref().is_none_or(|engine| engine.threshold_hook.is_some());
         for limit in self.0.limits.all() {
             if let Some(conflict) = registry::conflict(limit) {
                 return Err(Error::invalid(conflict));
             }
             if limit.0.names().needs_verifier && !can_verify {
                 return Err(Error::invalid(format!("{limit}: {}", RequestFacts::NO_VERIFIER)));
+            }
+            if limit.0.declared.notify_at.is_set() && !can_notify {
+                return Err(Error::invalid(format!("{limit}: {NO_THRESHOLD_HOOK}")));
             }
         }
         if let Some(engine) = &self.0.engine {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::record::{Record, RecordKey};
 use super::script::COMMON_TAG;
-use crate::algorithm::{Action, Op, Tag};
+use crate::algorithm::{Op, Tag};
 use crate::store::{Exchange, Fault, Job, Permit, Snapshot};
 
 pub(super) struct Submission {
@@ -71,10 +71,10 @@ impl Submission {
         }
     }
 
-    /// How much of a batch it fills. That allows each op two keys, and a reset has three.
+    /// How much of a batch it fills. That allows each op two keys, and a few have three.
     pub(super) fn size(&self) -> usize {
-        let resets = self.ops().iter().filter(|op| op.action == Action::Reset).count();
-        (self.ops().len() + resets).max(1)
+        let has_three = |op: &&Op| op.needs_details() && op.needs_third_key();
+        (self.ops().len() + self.ops().iter().filter(has_three).count()).max(1)
     }
 
     /// The tag that decides where it goes.

@@ -10,7 +10,7 @@ use crate::algorithm::{Action, Algorithm, Ban, Op, Reading, Receipt, Terms, Verd
 use crate::identity::{Label, StoredClient};
 use crate::limit::Limit;
 use crate::quantity::Units;
-use crate::store::{Amendment, Debit, Origin};
+use crate::store::{Amendment, Debit, Origin, Watcher};
 
 /// How many layers with a limit a request had passed when it met this one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -36,12 +36,16 @@ pub(crate) struct CounterCharge {
     pub(crate) awaits: Awaits,
     pub(super) client: StoredClient,
     pub(super) label: Option<Arc<Label>>,
+    /// Only if the limit has thresholds.
+    pub(super) watcher: Option<Arc<dyn Watcher>>,
     /// The counter as it was last seen.
     pub(super) reading: Reading,
     cost: Units,
     /// The part of the cost that an earlier stage has charged to the same counter.
     pub(super) paid: Units,
     correction: Correction,
+    /// What a settlement has added to the estimate, and the store has not been sent yet.
+    extra: Units,
     /// Who took the cost. `None` if nobody did, or it has all been given back.
     origin: Option<Origin>,
     /// Oldest first. A dearer claim on the same counter adds one, and so does a settlement.
@@ -61,11 +65,12 @@ enum Correction {
 /// Before the store has answered.
 impl CounterCharge {
     #[inline]
-    pub(super) fn new(claim: &Claim, mut op: Op) -> Self {
+    pub(super) fn new(engine: &Engine, claim: &Claim, mut op: Op) -> Self {
         // A ban that began on trial would hit real clients when the limit is enforced.
         if op.terms.shadow || claim.is_waiting {
             op.terms.ban = Ban::NONE;
         }
+        let watcher = engine.watcher(claim, &op);
         op.terms.hold = needs_listing(&op.terms, claim.awaits);
         Self {
             limit: claim.limit,
@@ -76,7 +81,9 @@ impl CounterCharge {
             awaits: claim.awaits,
             client: claim.client,
             label: claim.label.clone(),
+            watcher,
             reading: Reading::default(),
+            extra: Units::ZERO,
             cost: op.terms.cost,
             paid: Units::ZERO,
             correction: Correction::None,
@@ -88,7 +95,13 @@ impl CounterCharge {
 
     /// The same again, for another call.
     pub(super) fn repeated(&self) -> Self {
-        Self { label: self.label.clone(), debits: SmallVec::new(), slots: Vec::new(), ..*self }
+        Self {
+            label: self.label.clone(),
+            watcher: self.watcher.clone(),
+            debits: SmallVec::new(),
+            slots: Vec::new(),
+            ..*self
+        }
     }
 
     /// Takes account of another charge to the same counter. A request draws on a budget once, at the
@@ -167,6 +180,7 @@ impl CounterCharge {
         sent: &mut Vec<Amendment>,
     ) {
         self.awaits = Awaits::NOTHING;
+        self.extra = Units::ZERO;
         self.origin = None;
         self.release_slots(engine);
         let refund = |mut debit: Debit| debit.refund(&engine.store, self.op, Units::MAX, how);
@@ -194,26 +208,33 @@ impl CounterCharge {
             return;
         }
         self.correction = Correction::Settled;
-        if let Some(origin) =
-            self.origin.filter(|_| self.op.terms.algorithm != Algorithm::Concurrent)
-        {
+        if self.origin.is_some() && self.op.terms.algorithm != Algorithm::Concurrent {
             let mut surplus = self.cost - actual;
             for debit in self.debits.iter_mut().rev() {
                 let part = surplus.min(debit.units());
                 surplus -= part;
                 sent.extend(debit.refund(&engine.store, self.op, part, Action::Refund));
             }
-            if actual > self.cost {
-                // The fallback must see the extra too, for as long as it decides.
-                let is_local = origin == Origin::Fallback && engine.store.health().is_outage();
-                let origin = if is_local { Origin::Fallback } else { Origin::Shared };
-                let (debit, amendment) =
-                    Debit::force(&engine.store, self.op.costing(actual - self.cost), origin);
-                self.debits.push(debit);
-                sent.push(amendment);
+            self.extra = actual - self.cost;
+            // The store takes the extra for final at once, so under thresholds it waits until it is.
+            if self.watcher.is_none() {
+                self.send_extra(engine, sent);
             }
         }
         self.keep(engine, Awaits { settlement: false, ..self.awaits }, sent);
+    }
+
+    fn send_extra(&mut self, engine: &Engine, sent: &mut Vec<Amendment>) {
+        let extra = std::mem::take(&mut self.extra);
+        if extra > Units::ZERO {
+            // What the fallback has admitted stays with it, for as long as it decides.
+            let is_local =
+                self.origin == Some(Origin::Fallback) && engine.store.health().is_outage();
+            let origin = if is_local { Origin::Fallback } else { Origin::Shared };
+            let (debit, amendment) = Debit::force(&engine.store, self.op.costing(extra), origin);
+            self.debits.push(debit);
+            sent.push(amendment);
+        }
     }
 
     /// Notes that only `awaits` can still change the charge. If that is nothing, its holds end.
@@ -223,20 +244,30 @@ impl CounterCharge {
         if awaits != Awaits::NOTHING {
             return;
         }
+        if self.watcher.is_some() {
+            self.send_extra(engine, sent);
+        }
         if self.op.terms.is_estimate {
             let kept = self.debits.iter().fold(Units::ZERO, |sum, debit| sum + debit.units());
             engine.store.note_kept(&self.op.costing(self.cost), kept);
             self.op.terms.is_estimate = false;
         }
+        let awaited = sent.len();
         for debit in self.debits.iter_mut().filter(|debit| debit.is_held()) {
-            // Otherwise it does not matter how soon other instances learn of it.
-            sent.extend(
-                debit.keep(&engine.store, self.op).filter(|_| self.op.terms.depends_on_holds()),
-            );
+            sent.extend(debit.keep(&engine.store, self.op));
+        }
+        if let Some(watcher) = &self.watcher {
+            for amendment in &*sent {
+                amendment.show(watcher);
+            }
+        }
+        // Otherwise it does not matter how soon other instances learn that a hold is kept.
+        if !self.op.terms.depends_on_holds() {
+            sent.truncate(awaited);
         }
         if self.origin.is_some() && self.limit.0.declared.counts_outages() {
             for debit in &mut self.debits {
-                debit.backfill(&engine.store, &self.op);
+                debit.backfill(&engine.store, &self.op, self.watcher.as_ref());
             }
         }
     }
@@ -256,6 +287,7 @@ fn needs_listing(terms: &Terms, awaits: Awaits) -> bool {
         // A bucket does not refill a hold. A layer that listed every request until its
         // response would limit the requests in flight, and not their rate.
         Algorithm::TokenBucket => awaits.outcome || awaits.settlement,
+        _ if terms.thresholds.is_set() => awaits != Awaits::NOTHING,
         // A reset must spare the guesses that are still in flight.
         _ if terms.is_forgivable => awaits.outcome,
         _ => awaits != Awaits::NOTHING && terms.refund_matters(),

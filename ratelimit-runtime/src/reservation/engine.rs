@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Hook, Slots};
+use super::{Hook, Slots, ThresholdHook};
 use crate::activity::Activity;
 use crate::limit::{Catalogue, OnStoreError};
 use crate::observe::Observer;
@@ -18,6 +18,7 @@ pub(crate) struct Engine {
     pub(crate) on_store_error: OnStoreError,
     pub(crate) observer: Observer,
     pub(crate) hook: Option<Hook>,
+    pub(crate) threshold_hook: Option<ThresholdHook>,
     /// Nothing is counted until something asks for it.
     pub(crate) activity: OnceLock<Arc<Activity>>,
 }

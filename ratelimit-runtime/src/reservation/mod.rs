@@ -12,6 +12,7 @@ mod resolve;
 mod slots;
 mod stage;
 mod status;
+mod threshold;
 
 pub(crate) use self::claim::{Awaits, Claim, Claims};
 pub(crate) use self::counter_charge::{CounterCharge, Level};
@@ -23,3 +24,5 @@ pub(crate) use self::resolve::Resolved;
 pub(crate) use self::slots::Slots;
 pub(crate) use self::stage::{Decided, Denial};
 pub(crate) use self::status::LimitStatus;
+pub use self::threshold::ThresholdEvent;
+pub(crate) use self::threshold::{NO_THRESHOLD_HOOK, ThresholdHook};

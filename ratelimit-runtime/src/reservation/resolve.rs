@@ -67,6 +67,7 @@ impl Engine {
             overage,
             cost: claim.cost.unwrap_or(Units::ONE),
             ban: declared.ban,
+            thresholds: declared.notify_at,
             is_forgivable: declared.reset_on.is_some(),
             allows_prefetch,
             is_estimate: claim.awaits.settlement,

@@ -4,6 +4,7 @@
 
 use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use axum::http::request::Parts;
 
@@ -68,8 +69,8 @@ impl Reservation {
     pub(crate) fn add(&mut self, engine: &Engine, claim: &Claim) {
         let Resolved { op, is_counted: true, .. } = engine.resolve(claim) else { return };
         match self.charges.iter().position(|first| first.op.key.id == op.key.id) {
-            Some(first) => self.charges[first].combine(&CounterCharge::new(claim, op)),
-            None => self.charges.push(CounterCharge::new(claim, op)),
+            Some(first) => self.charges[first].combine(&CounterCharge::new(engine, claim, op)),
+            None => self.charges.push(CounterCharge::new(engine, claim, op)),
         }
     }
 
@@ -158,6 +159,9 @@ impl Reservation {
             .zip(readings)
             .any(|(charge, reading)| charge.op.is_blocked_by(reading));
         for (charge, reading) in self.charges.iter().zip(readings) {
+            if let (Some(watcher), Origin::Memory | Origin::Shared) = (&charge.watcher, origin) {
+                Arc::clone(watcher).note(reading);
+            }
             let outcome = match reading.verdict {
                 Verdict::Fits if is_refused => continue,
                 Verdict::Fits => Outcome::Allowed,

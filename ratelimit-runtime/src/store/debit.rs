@@ -2,9 +2,11 @@
 //!
 //! Each change is on its way when its method returns, and arrives once, even after an outage.
 
+use std::sync::Arc;
+
 use super::job::{Answer, Delivery, Reply};
 use super::prefetch::Unspent;
-use super::{Origin, ResilientStore};
+use super::{Origin, ResilientStore, Watcher};
 use crate::algorithm::{Action, Algorithm, Op, Reading, Receipt};
 use crate::quantity::Units;
 
@@ -31,17 +33,18 @@ pub(crate) struct Amendment {
     reply: Reply,
     /// What the store's reading will include of this instance's prefetch.
     unspent: Unspent,
+    origin: Origin,
 }
 
 impl Amendment {
-    fn new(store: &ResilientStore, op: &Op, reply: Reply) -> Self {
+    fn new(store: &ResilientStore, op: &Op, origin: Origin, reply: Reply) -> Self {
         let unspent =
             if let Reply::Pending(_) = reply { store.unspent(op) } else { Unspent::Nothing };
-        Self { reply, unspent }
+        Self { reply, unspent, origin }
     }
 
     fn send(store: &ResilientStore, op: Op, origin: Origin) -> Self {
-        Self::new(store, &op, store.amend(&[op], origin))
+        Self::new(store, &op, origin, store.amend(&[op], origin))
     }
 
     /// Forgets the client's final charges from before the one with this receipt.
@@ -56,7 +59,15 @@ impl Amendment {
         // those too, and it is safer not to arrive.
         let is_dated = op.terms.algorithm == Algorithm::Sliding && !op.terms.has_end();
         let delivery = if is_dated { Delivery::Owed } else { Delivery::Timely };
-        Self::new(store, &op, store.send(&[op], origin, delivery))
+        Self::new(store, &op, origin, store.send(&[op], origin, delivery))
+    }
+
+    /// Shows `watcher` the counter as the change leaves it, however late that is.
+    pub(crate) fn show(&self, watcher: &Arc<dyn Watcher>) {
+        if self.origin != Origin::Fallback {
+            let watcher = Arc::clone(watcher);
+            self.reply.then(move |readings| watcher.note(&readings[0]));
+        }
     }
 
     /// The counter as the change left it. `Err` gives the amendment back, if that is yet to come.
@@ -101,7 +112,7 @@ impl Debit {
         let proof = Proof::Awaited(Box::new(reply.clone()));
         let debit =
             Self { units: charge.terms.cost, is_held: false, is_backfilled: false, origin, proof };
-        (debit, Amendment::new(store, &force, reply))
+        (debit, Amendment::new(store, &force, origin, reply))
     }
 
     pub(crate) fn units(&self) -> Units {
@@ -166,13 +177,18 @@ impl Debit {
     }
 
     /// Has the shared store take what is left, if the fallback took it. That must be final.
-    pub(crate) fn backfill(&mut self, store: &ResilientStore, charge: &Op) {
+    pub(crate) fn backfill(
+        &mut self,
+        store: &ResilientStore,
+        charge: &Op,
+        watcher: Option<&Arc<dyn Watcher>>,
+    ) {
         if self.origin != Origin::Fallback || self.is_backfilled || self.units == Units::ZERO {
             return;
         }
         if let Some(receipt) = self.last_receipt() {
             self.is_backfilled = true;
-            store.backfill(&charge.costing(self.units), receipt);
+            store.backfill(&charge.costing(self.units), receipt, watcher);
         }
     }
 

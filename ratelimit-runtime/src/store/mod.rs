@@ -14,6 +14,7 @@ mod resilient;
 mod shared;
 mod switch;
 mod wakeups;
+mod watcher;
 
 pub(crate) use self::debit::{Amendment, Debit};
 #[cfg(feature = "redis")]
@@ -34,3 +35,4 @@ pub(crate) use self::resilient::ResilientStore;
 pub(crate) use self::shared::{CheckOptions, LocalCapacity, Unanswered};
 pub use self::switch::FaultSwitch;
 pub(crate) use self::switch::SwitchedStore;
+pub(crate) use self::watcher::Watcher;

@@ -13,9 +13,10 @@ use super::prefetch::Unspent;
 use super::shared::{SharedCheck, SharedStore, answer_at_once, sleep};
 use super::wakeups::Wakeups;
 use super::{
-    Capacity, CheckOptions, Exchange, Fault, Health, LocalCapacity, MemoryStore, Origin, Unanswered,
+    Capacity, CheckOptions, Exchange, Fault, Health, LocalCapacity, MemoryStore, Origin,
+    Unanswered, Watcher,
 };
-use crate::algorithm::{Action, Op, Readings, Receipt};
+use crate::algorithm::{Action, Op, Reading, Readings, Receipt};
 use crate::quantity::{Micros, Moment, Units};
 
 pub(crate) struct ResilientStore {
@@ -129,6 +130,11 @@ impl ResilientStore {
         }
     }
 
+    /// Sends an op that changes no usage to the store itself, and calls `sequel` whenever that has applied it.
+    pub(crate) fn send_owed(&self, op: Op, sequel: impl FnOnce(&Reading) + Send + 'static) {
+        self.inner.submit(&[op], Delivery::Owed).then(move |readings| sequel(&readings[0]));
+    }
+
     /// Changes one counter after the fact, in the store that `origin` names.
     pub(super) fn amend(&self, ops: &[Op], origin: Origin) -> Reply {
         self.send(ops, origin, Delivery::Owed)
@@ -149,9 +155,14 @@ impl ResilientStore {
     }
 
     /// Has the shared store take a final `charge` that the fallback has taken.
-    pub(super) fn backfill(&self, charge: &Op, receipt: Receipt) {
+    pub(super) fn backfill(
+        &self,
+        charge: &Op,
+        receipt: Receipt,
+        watcher: Option<&Arc<dyn Watcher>>,
+    ) {
         if let Location::Shared(shared) = &self.location {
-            shared.backlog.add(charge, receipt, shared.fallback.now());
+            shared.backlog.add(charge, receipt, watcher, shared.fallback.now());
         }
     }
 

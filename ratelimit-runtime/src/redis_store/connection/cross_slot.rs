@@ -82,6 +82,8 @@ impl CrossSlotCheck {
             if charge.terms.hold && !check[index].terms.hold {
                 self.end(&charge, &reading, Action::Keep);
                 reading.held -= charge.terms.cost;
+                // Nobody reads the answer that would tell.
+                reading.has_untold_threshold = charge.terms.thresholds.is_set();
             }
             readings[index] = reading;
         }

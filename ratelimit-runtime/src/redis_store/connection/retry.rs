@@ -83,10 +83,7 @@ impl Retry {
                     job.ops.iter_mut().for_each(drop_minor_hold);
                 }
                 let needs_more_keys = server.clock == ClockSource::Ttl
-                    || submission
-                        .ops()
-                        .iter()
-                        .any(|op| op.needs_details() || op.needs_prefetches());
+                    || submission.ops().iter().any(|op| op.needs_details() || op.needs_third_key());
                 let fewest =
                     if needs_more_keys { AllowedKeys::OwnKeys } else { AllowedKeys::CounterOnly };
                 must_pause |= submission.attempts.allowed_keys == fewest;

@@ -6,15 +6,16 @@
 --   ARGV[1]  the call's id, the time after which to ignore it, and the number of its record's key;
 --            then for each run of steps that differ in their keys alone: its length, flags and op.
 --            If its period can vary, the declared window, when it lapses and the next four ends (or 0) follow.
---            If its bans grow, their number and lengths follow
+--            If its bans grow, their number and lengths follow. If it has thresholds, the included count
+--            and then the percentages follow, as bytes up to a zero
 --   ARGV[2]  the record's TTL in milliseconds
 --   ARGV[3]  a byte for each step, the number of its key; absent if step n has key n
 --   ARGV[4]  a byte for each counter, the number of its second key; absent if none needs one
---   ARGV[5]  the same for the key of its prefetches
+--   ARGV[5]  the same for its third key, which has its prefetches or the thresholds that were told
 --
 -- The reply is doubles. The first is the time, and is all that a late call gets. Each step but a
 -- mere test adds what is used and the time until some of it returns. Before those come -1 minus
--- what is held, the wait and the time of `counter.apply`, whenever these differ from the last.
+-- the third result of `counter.apply`, its wait and its time, whenever these differ from the last.
 local HEAD, ID_SIZE = '<c8dB', 8
 local RUN_START, RUN_REST, RUN_SIZE = '<BBBBddd', '<dddddd', 76
 local PERIOD, PERIOD_SIZE = '<dddddd', 48
@@ -52,7 +53,8 @@ while at < #runs do
   local is_shadow = flags % 8 >= 4
   local is_hold = flags % 16 >= 8
   local has_period = flags % 32 >= 16
-  local has_ban_steps = flags >= 32
+  local has_ban_steps = flags % 64 >= 32
+  local has_thresholds = flags >= 64
   at = at + RUN_SIZE
 
   -- A period with an end is a fixed window that lasts until then. A log needs retiming if it has
@@ -76,7 +78,14 @@ while at < #runs do
     at = table.remove(ban_steps)
   end
 
+  local thresholds
+  if has_thresholds then
+    local count, percents
+    count, percents, at = read('<ds', runs, at)
+    thresholds = { count = count, string.byte(percents, 1, -1) }
+  end
   local is_simple = (action == CHARGE or action == TEST) and algorithm ~= TOKEN_BUCKET and not is_hold and cost > 0
+    and not has_thresholds
   local is_op_set = false
   -- The expiry of a charge that is made now, and the earliest expiry that it merges with.
   local fresh = now + window
@@ -114,8 +123,8 @@ while at < #runs do
     if not fits or used + cost > capacity then
       counter = counter or load_counter()(now, values, endings, ARGV[4], ARGV[5])
       if not is_op_set then
-        counter.set_op(declared_window, ends or has_lapsed, has_lapsed, ban_steps, is_hold, action, algorithm,
-          window, capacity, cost, read(RUN_REST, runs, rest))
+        counter.set_op(declared_window, ends or has_lapsed, has_lapsed, ban_steps, thresholds, is_hold, action,
+          algorithm, window, capacity, cost, read(RUN_REST, runs, rest))
         is_op_set = true
       end
       if fronts[key] then

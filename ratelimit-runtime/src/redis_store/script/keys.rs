@@ -18,6 +18,8 @@ pub(crate) enum KeyName<'a> {
     Details(&'a CounterKey),
     /// The list of the units that instances have taken from a counter in advance.
     Prefetches(&'a CounterKey),
+    /// The thresholds that have been told in a counter's period.
+    Told(&'a CounterKey),
     /// Where a call leaves its reply: the session's id and a number.
     Record(Tag, u64, u32),
     /// Written and deleted within a script, to learn the time.
@@ -69,6 +71,10 @@ impl Prefix {
             KeyName::Prefetches(key) => {
                 self.write_key(KeyName::Counter(key), out);
                 out.extend_from_slice(b":prefetch");
+            }
+            KeyName::Told(key) => {
+                self.write_key(KeyName::Counter(key), out);
+                out.extend_from_slice(b":told");
             }
             KeyName::Record(tag, session, number) => {
                 start(Some("call"), tag);

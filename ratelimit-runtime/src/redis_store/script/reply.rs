@@ -35,7 +35,9 @@ impl<'a> CallReply<'a> {
             if used < 0 {
                 let wait = numbers.next()?;
                 let time = unsigned(numbers.next()?);
-                common = Reading { held: Units(unsigned(-1 - used)), ..Reading::default() };
+                let (held, has_untold_threshold) =
+                    (Units(unsigned(-1 - used) / 2), unsigned(-1 - used) % 2 == 1);
+                common = Reading { held, has_untold_threshold, ..Reading::default() };
                 common.verdict = match wait {
                     0 => Verdict::Fits,
                     ..0 => Verdict::Never,

@@ -31,7 +31,7 @@ pub(crate) struct Envelope<'a> {
 struct Keys<'a> {
     counter: &'a CounterKey,
     details: bool,
-    prefetches: bool,
+    third: Option<KeyName<'a>>,
 }
 
 /// The steps of a call, packed.
@@ -55,12 +55,16 @@ impl<'a> Steps<'a> {
         let mut length_at = 0;
         for (index, (op, action, is_reported)) in checks.flat_map(|ops| steps(ops).enumerate()) {
             let number = *numbers.entry(op.key.id).or_insert_with(|| {
-                packed.counters.push(Keys { counter: &op.key, details: false, prefetches: false });
+                packed.counters.push(Keys { counter: &op.key, details: false, third: None });
                 packed.counters.len()
             });
             let keys = &mut packed.counters[number - 1];
             keys.details |= op.needs_details();
-            keys.prefetches |= op.needs_prefetches();
+            if op.needs_third_key() {
+                let name =
+                    if op.terms.thresholds.is_set() { KeyName::Told } else { KeyName::Prefetches };
+                keys.third = Some(name(&op.key));
+            }
             packed.numbers.push(key_number(number));
 
             let run = (index == 0, is_reported, action, &op.terms);
@@ -71,6 +75,7 @@ impl<'a> Steps<'a> {
                     packed.start_run(index == 0, is_reported, action, &op.terms);
                     packed.add_period(&op.terms, *not_after);
                     packed.add_ban_steps(op.terms.ban);
+                    packed.add_thresholds(&op.terms);
                     let ttl = record.map_or(Micros::ZERO, |record| record.ttl_for(op));
                     packed.record_ttl = packed.record_ttl.max(ttl);
                     last_run = Some(run);
@@ -82,8 +87,15 @@ impl<'a> Steps<'a> {
 
     fn start_run(&mut self, starts_check: bool, is_reported: bool, action: Action, terms: &Terms) {
         let has_period = !matches!(terms.period, Period::Declared);
-        let flags =
-            [starts_check, is_reported, terms.shadow, terms.hold, has_period, terms.ban.grows()];
+        let flags = [
+            starts_check,
+            is_reported,
+            terms.shadow,
+            terms.hold,
+            has_period,
+            terms.ban.grows(),
+            terms.thresholds.is_set(),
+        ];
         let flags = flags.iter().rfold(0, |bits, &flag| bits << 1 | u8::from(flag));
         let none = Receipt::default();
         let ban_or_pause =
@@ -104,8 +116,9 @@ impl<'a> Steps<'a> {
             Action::Renew(old) => (11, old.receipt),
             Action::PeekPrefetched => (12, none),
             Action::Backfill(expiry) => (13, Receipt { expiry, ..none }),
+            Action::Tell => (14, none),
             Action::Turn(step, Ticket { id, waited }) => {
-                (14 + step as u8, Receipt { charged: Moment(id), expiry: Moment(waited.0) })
+                (15 + step as u8, Receipt { charged: Moment(id), expiry: Moment(waited.0) })
             }
         };
         let algorithm = match terms.algorithm {
@@ -135,6 +148,13 @@ impl<'a> Steps<'a> {
         if ban.grows() {
             self.runs.push(u8::try_from(ban.steps().len()).expect("the macros allow few steps"));
             self.runs.extend(ban.steps().iter().flat_map(|step| double(step.0)));
+        }
+    }
+
+    fn add_thresholds(&mut self, terms: &Terms) {
+        if terms.thresholds.is_set() {
+            self.runs.extend_from_slice(&double(terms.included().0));
+            self.runs.extend(terms.thresholds.percents().chain([0]));
         }
     }
 
@@ -168,10 +188,10 @@ pub(crate) fn call<'a>(checks: impl ExactSizeIterator<Item = &'a [Op]>, envelope
         key_number(keys.len())
     };
     let mut details_keys = SmallVec::<[u8; 16]>::new();
-    let mut prefetch_keys = SmallVec::<[u8; 16]>::new();
-    for &Keys { counter, details, prefetches } in &counters {
+    let mut third_keys = SmallVec::<[u8; 16]>::new();
+    for &Keys { counter, details, third } in &counters {
         details_keys.push(if details { add_key(KeyName::Details(counter)) } else { 0 });
-        prefetch_keys.push(if prefetches { add_key(KeyName::Prefetches(counter)) } else { 0 });
+        third_keys.push(third.map_or(0, &mut add_key));
     }
     let record_key = record.map_or(0, |record| add_key(record.place.key()));
     if clock == ClockSource::Ttl {
@@ -197,7 +217,7 @@ pub(crate) fn call<'a>(checks: impl ExactSizeIterator<Item = &'a [Op]>, envelope
     let optional = [
         (&numbers, numbers.len() > counters.len()),
         (&details_keys, counters.iter().any(|keys| keys.details)),
-        (&prefetch_keys, counters.iter().any(|keys| keys.prefetches)),
+        (&third_keys, counters.iter().any(|keys| keys.third.is_some())),
     ];
     let needed = optional.iter().rposition(|&(_, tells)| tells).map_or(0, |last| last + 1);
     for (bytes, _) in &optional[..needed] {

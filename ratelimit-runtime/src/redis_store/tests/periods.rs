@@ -7,7 +7,9 @@ use smallvec::smallvec;
 
 use super::twins::Twins;
 use super::{START, key};
-use crate::algorithm::{Action, Algorithm, Calendar, Op, Ops, Period, Reading, Terms, Verdict};
+use crate::algorithm::{
+    Action, Algorithm, Calendar, Op, Ops, Period, Reading, Terms, Thresholds, Verdict,
+};
 use crate::quantity::{Micros, Moment, Units};
 
 const SECOND: u64 = Micros::SECOND.0;
@@ -303,6 +305,9 @@ fn the_twins_agree_while_windows_and_ends_keep_changing() {
         let variable = Period::Variable { declared: HOUR };
         let mut usual =
             [0, 1, 2].map(|n| charge(&format!("{seed}/{n}"), algorithm, HOUR, variable));
+        if algorithm == Algorithm::Fixed {
+            usual[0].terms.thresholds = Thresholds([20, 50, 100, 120, 0, 0, 0, 0]);
+        }
         let (mut now, mut owed) = (START, Vec::<Op>::new());
         for _ in 0..150 {
             now += Micros(rng.u64(..10 * MINUTE.0) >> rng.u8(..8));
@@ -324,11 +329,15 @@ fn the_twins_agree_while_windows_and_ends_keep_changing() {
                     _ => (usual.terms.window, usual.terms.period),
                 };
                 (usual.terms.count, usual.terms.capacity) = (count, count);
+                if rng.u8(..6) == 0 {
+                    usual.terms.overage = Units(count.0 * rng.u64(..=5) / 5);
+                }
                 let op = usual.costing(Units(rng.u64(..count.0 / 3))).holding(rng.u8(..3) == 0);
                 smallvec![match rng.u8(..20) {
                     0..5 if !owed.is_empty() => owed.swap_remove(rng.usize(..owed.len())),
                     5 | 6 => op.doing(Action::Peek),
                     7 => op.doing(Action::Force),
+                    11..14 if op.terms.thresholds.is_set() => op.doing(Action::Tell),
                     8..11 if algorithm != Algorithm::TokenBucket && op.terms.cost > Units::ZERO => {
                         op.holding(false).doing(Action::Backfill(end - MINUTE))
                     }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use crate::algorithm::{Action, CounterKey, Op, Ops, Period, Reading, Receipt, Terms};
 use crate::observe::Throttle;
 use crate::quantity::{Moment, Units};
+use crate::store::Watcher;
 use crate::store::interface::Store;
 use crate::store::job::Delivery;
 use crate::store::memory::{Capacity, HeapSize, Row, Table, Weight};
@@ -33,11 +34,13 @@ struct OwedUsage {
     terms: Terms,
     /// By when they return, on the store's clock.
     amounts: SmallVec<[(Moment, Units); 1]>,
+    watcher: Option<Arc<dyn Watcher>>,
 }
 
 impl HeapSize for OwedUsage {
     fn heap_bytes(&self) -> usize {
         usize::from(self.amounts.spilled()) * self.amounts.capacity() * size_of::<(Moment, Units)>()
+            + self.watcher.as_ref().map_or(0, |watcher| watcher.bytes())
     }
 }
 
@@ -82,7 +85,13 @@ impl Backlog {
     }
 
     /// Has the store take the cost of a final `charge`, once. `now` is on the fallback's clock.
-    pub(crate) fn add(self: &Arc<Self>, charge: &Op, receipt: Receipt, now: Moment) {
+    pub(crate) fn add(
+        self: &Arc<Self>,
+        charge: &Op,
+        receipt: Receipt,
+        watcher: Option<&Arc<dyn Watcher>>,
+        now: Moment,
+    ) {
         let (op, expiry) = self.translate(charge, receipt);
         let now = self.on_stores_clock(now);
         let add = |row: &mut Row<OwedUsage>| {
@@ -92,7 +101,12 @@ impl Backlog {
         };
         let mut shard = self.usage.lock(self.usage.shard_of(&op.key));
         if shard.change(op.key.id, now, add).is_none() {
-            let value = OwedUsage { key: op.key, terms: op.terms, amounts: SmallVec::new() };
+            let value = OwedUsage {
+                key: op.key,
+                terms: op.terms,
+                amounts: SmallVec::new(),
+                watcher: watcher.cloned(),
+            };
             let mut row =
                 Row { value, ends: expiry, weight: Weight::default(), budget: op.key.budget };
             add(&mut row);
@@ -149,7 +163,12 @@ impl Backlog {
             for usage in counters {
                 let (ops, part) = (usage.ops(), Arc::clone(&part));
                 if !ops.is_empty() {
-                    store.submit(&ops, Delivery::OwedAndBounded).then(move |_| drop(part));
+                    store.submit(&ops, Delivery::OwedAndBounded).then(move |readings| {
+                        if let Some((watcher, last)) = usage.watcher.zip(readings.last()) {
+                            watcher.note(last);
+                        }
+                        drop(part);
+                    });
                 }
             }
             let Some(mut answered) = Arc::into_inner(part) else { return };
