@@ -195,11 +195,11 @@ async fn a_final_charge_takes_a_second_call_only_when_it_crosses_one() {
     let large = Quota::new(1_000_000).per(Duration::from_secs(3600));
     assert!(limiter.check(&TOKENS, acme()).quota(large).await.is_allowed());
     for (cost, calls, told) in [(799_998, 1, &[][..]), (1, 2, &[(80, 800_000)]), (1, 1, &[])] {
-    redis.run(&["CONFIG", "RESETSTAT"]);
-    assert!(limiter.check(&TOKENS, acme()).quota(large).cost(cost).await.is_allowed());
-    assert_eq!(inbox.take(&limiter).await, told);
-    assert_eq!(redis.calls("evalsha"), calls);
-}
+        redis.run(&["CONFIG", "RESETSTAT"]);
+        assert!(limiter.check(&TOKENS, acme()).quota(large).cost(cost).await.is_allowed());
+        assert_eq!(inbox.take(&limiter).await, told);
+        assert_eq!(redis.calls("evalsha"), calls);
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,8 @@
 //! `SIMULATION_SEEDS=0..10000 cargo test --release --lib simulation` looks harder.
 
 mod app;
+mod billing;
+mod billing_oracle;
 mod busy;
 mod busy_oracle;
 mod calendar;

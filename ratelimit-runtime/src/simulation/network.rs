@@ -18,7 +18,7 @@ use super::history::Stopwatch;
 use super::pass;
 
 const CLOCK: &str = include_str!("../redis_store/tests/clock.lua");
-const START: u128 = 1_800_000_000_123_456;
+pub(super) const START: u64 = 1_800_000_000_123_456;
 
 type Command = Vec<Vec<u8>>;
 
@@ -108,7 +108,7 @@ impl Server {
         if self.told.replace(self.clock.elapsed()) == Some(self.clock.elapsed()) {
             return self.exchange(&[command]);
         }
-        let now = (START + self.clock.elapsed().as_micros()).to_string();
+        let now = (u128::from(START) + self.clock.elapsed().as_micros()).to_string();
         self.exchange(&[vec![b"SET".into(), b"clock".into(), now.into()], command])
     }
 

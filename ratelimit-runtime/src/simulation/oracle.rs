@@ -194,7 +194,7 @@ impl<'a> Account<'a> {
             return (0, 0);
         }
         let least = self.requests.iter().map(|request| self.kept(request).0).sum();
-(least, self.requests.iter().map(|request| self.kept(request).1).sum())
+        (least, self.requests.iter().map(|request| self.kept(request).1).sum())
     }
 
     /// Promise 1.

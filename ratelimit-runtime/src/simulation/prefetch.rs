@@ -424,7 +424,8 @@ async fn an_outage_starts_from_what_was_spent_and_the_rest_is_returned_after_it(
     pass(600).await;
     assert_eq!(limiter.check(&SLIDING, CLIENT).await.remaining(), 9699);
     scene.each_link(|link| link.set(None));
-    pass(2000).await; assert_eq!(used(&limiter, SLIDING).await, 301);
+    pass(2000).await;
+    assert_eq!(used(&limiter, SLIDING).await, 301);
 }
 
 #[tokio::test(start_paused = true)]
