@@ -112,11 +112,11 @@ impl Ours {
 }
 
 pub(crate) fn limiter(url: Option<&str>) -> Builder {
-    verifying(url.map_or_else(RateLimiter::in_memory, RateLimiter::redis))
+    with_hooks(url.map_or_else(RateLimiter::in_memory, RateLimiter::redis))
 }
 
-pub(crate) fn verifying(builder: Builder) -> Builder {
-    builder.verify_api_key(async |key| Ok(Some(Caller::new(key))))
+pub(crate) fn with_hooks(builder: Builder) -> Builder {
+    builder.verify_api_key(async |key| Ok(Some(Caller::new(key)))).on_threshold(|_| {})
 }
 
 #[rate_limit(100, per = "60s", name = "hundred")]

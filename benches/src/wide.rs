@@ -59,7 +59,7 @@ fn direct(limit: Limit) -> Ours {
 fn configured(url: Option<&str>) -> Builder {
     let limits = serde_json::json!({ "configured": { "count": 1000, "per": "60s" } });
     let config = serde_json::json!({ "store": url.unwrap_or("memory"), "limits": limits });
-    ours::verifying(RateLimiter::from_config(serde_json::from_value(config).unwrap()))
+    ours::with_hooks(RateLimiter::from_config(serde_json::from_value(config).unwrap()))
 }
 
 fn with_quotas(url: Option<&str>) -> Builder {
@@ -102,6 +102,7 @@ fn interfaces() -> Vec<Row> {
         each_way!("`sliding`", "s", 1: 1000, per = "60s"),
         each_way!("`fixed`", "f", 1: 1000, per = "60s", algo = "fixed"),
         each_way!("calendar month", "m", 1: 1000, per = "calendar month", zone = "Asia/Tokyo"),
+        each_way!("`notify_at`", "n", 1: 1000, per = "calendar month", notify_at = [80, 100]),
         each_way!("`token_bucket`", "t", 1: 1000, per = "1d", algo = "token_bucket"),
         each_way!("`concurrent`", "c", 0: 1000, algo = "concurrent"),
         each_way!("`ban`", "b", 1: 1000, per = "60s", ban = "15m"),
@@ -131,6 +132,8 @@ fn amendments() -> Vec<Row> {
     let refunding = limit!(1000, per = "60s", charge_on = "401", name = "refunded");
     rows([
         ("`settle`, attribute", attribute!("settle": (9000, per = "60s", cost = 9) |charge: Charge| => charge.settle(5).await).leaving(5)),
+        ("`add`, five times", attribute!("add": (9000, per = "60s", cost = 9) |charge: Charge| => (0..5).for_each(|_| charge.add(1))).leaving(5)),
+        ("`add`, a thousand times", attribute!("adds": (9_000_000, per = "60s", algo = "fixed", cost = 1000, ban = "1m") |charge: Charge| => (0..1000).for_each(|_| charge.add(1))).leaving(1000)),
         ("`settle`, layer", Ours::router("estimate", settling_layer).leaving(5)),
         ("`settle`, direct call", Ours::handler("estimate", settling_call).leaving(5)),
         ("`charge_on`, kept", attribute!("kept": (1000, per = "60s", charge_on = "2xx"))),
@@ -170,8 +173,8 @@ fn options() -> Vec<Row> {
         ),
         ("`quota`", attribute!("quota": (5, per = "60s", quota = Some(Quota::new(1000))))),
         (
-            "`quota` with an end",
-            attribute!("until": (5, per = "calendar month", quota = Some(Quota::new(1000).until(*RENEWAL)))),
+            "`quota` with a billing period and overage",
+            attribute!("until": (5, per = "calendar month", quota = Some(Quota::new(1000).between(SystemTime::UNIX_EPOCH, *RENEWAL).overage(100)))),
         ),
         (
             "`quota` with a window",

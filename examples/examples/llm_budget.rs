@@ -12,6 +12,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::routing::post;
 use axum::{BoxError, Json, Router};
+use futures_util::{StreamExt, stream};
 use ratelimit_runtime::{Charge, RateLimiter, rate_limit};
 
 #[derive(serde::Deserialize)]
@@ -28,21 +29,16 @@ async fn complete(charge: Charge, Json(prompt): Json<Prompt>) -> Body {
     // This stands in for a tokenizer. It settles before the response, so the headers show it.
     charge.of("input").settle(prompt.text.split_whitespace().count()).await;
 
-    let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
-    tokio::spawn(async move {
-        let mut tokens = 0;
-        for word in
-            "this stands in for a model's answer\n".split_inclusive(' ').take(prompt.max_tokens)
-        {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            tokens += 1;
-            if sender.send(Ok::<_, Infallible>(word)).await.is_err() {
-                break; // The client has left, and pays for what was made so far.
-            }
-        }
-        charge.of("output").settle(tokens).await;
+    // The stream owns this. When it ends, or the client leaves, what was made so far is settled.
+    let output = charge.of("output");
+    output.add(0);
+    let words =
+        "this stands in for a model's answer\n".split_inclusive(' ').take(prompt.max_tokens);
+    let answer = stream::iter(words).then(async |word| {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        word
     });
-    Body::from_stream(futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx)))
+    Body::from_stream(answer.inspect(move |_| output.add(1)).map(Ok::<_, Infallible>))
 }
 
 #[tokio::main]

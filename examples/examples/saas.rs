@@ -1,9 +1,10 @@
-//! An API for organisations, which have projects, which have keys: plans, quotas and a usage page.
+//! An API for organisations, which have projects, which have keys: plans, billing periods,
+//! overage, notices and a usage page.
 //!
 //! ```text
 //! cargo run --example saas
 //! curl -i localhost:3000/reports -H 'X-API-Key: pro-key'
-//! curl -i localhost:3000/exports -H 'X-API-Key: pro-key' -X POST
+//! curl -i 'localhost:3000/exports?[1-6]' -H 'X-API-Key: pro-key' -X POST
 //! curl -i localhost:3000/usage -H 'X-API-Key: pro-key'
 //! ```
 //!
@@ -25,8 +26,14 @@ use ratelimit_runtime::{
 };
 
 /// What an organisation pays for. All of its projects and all handlers share it.
-static API: Limit =
-    limit!(100, per = "calendar month", key = "tenant", name = "api", plans(pro = 10_000));
+static API: Limit = limit!(
+    100,
+    per = "calendar month",
+    key = "tenant",
+    name = "api",
+    plans(pro = 10_000),
+    notify_at = [80, 100]
+);
 
 /// Keeps one project from spending its organisation's month in a minute.
 static BURST: Limit =
@@ -37,7 +44,7 @@ async fn reports() -> &'static str {
     "a costly report\n"
 }
 
-#[rate_limit(1, per = "calendar month", key = "tenant", name = "exports")]
+#[rate_limit(1, per = "calendar month", key = "tenant", name = "exports", notify_at = [80, 100])]
 async fn export() -> StatusCode {
     StatusCode::ACCEPTED
 }
@@ -48,8 +55,8 @@ async fn usage(limiter: RateLimiter, caller: Caller) -> Result<Json<Vec<Usage>>,
 
 /// What the database would say of a key. Nothing else states a customer's plan or quotas.
 fn customer(key: &str) -> Option<Caller> {
-    static RENEWAL: LazyLock<SystemTime> =
-        LazyLock::new(|| SystemTime::now() + Duration::from_secs(12 * 24 * 60 * 60));
+    static NOW: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
+    const DAY: Duration = Duration::from_secs(24 * 60 * 60);
     let (id, project, organisation) = match key {
         "free-key" => (1, "blog", "small-org"),
         "pro-key" => (2, "shop", "large-org"),
@@ -57,10 +64,12 @@ fn customer(key: &str) -> Option<Caller> {
         _ => return None,
     };
     let caller = Caller::new(id).attribute("project", project).tenant(organisation);
-    Some(match organisation {
-        "large-org" => caller.plan("pro").quota("exports", Quota::new(3).until(*RENEWAL)),
-        _ => caller,
-    })
+    if organisation != "large-org" {
+        return Some(caller);
+    }
+    // The pro plan includes three exports in each billing period, and bills for up to two more.
+    let exports = Quota::new(3).between(*NOW - 18 * DAY, *NOW + 12 * DAY).overage(2);
+    Some(caller.plan("pro").quota("exports", exports))
 }
 
 fn config() -> Result<Config, BoxError> {
@@ -87,6 +96,9 @@ fn reload_on_sighup(limiter: RateLimiter) -> std::io::Result<()> {
 async fn main() -> Result<(), BoxError> {
     let limiter = RateLimiter::from_config(config()?)
         .verify_api_key(async |key| Ok(customer(&key)))
+        .on_threshold(|event| {
+            println!("{} has used {}% of its {}", event.client(), event.percent(), event.limit())
+        })
         .build()?;
     #[cfg(unix)]
     reload_on_sighup(limiter.clone())?;

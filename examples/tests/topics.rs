@@ -1,5 +1,6 @@
 //! The short examples as processes, over real HTTP.
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
@@ -21,7 +22,7 @@ impl Example {
 
     fn start(command: &mut Command) -> Self {
         let port = free_port();
-        command.env("PORT", port.to_string()).stdout(Stdio::null());
+        command.env("PORT", port.to_string()).stdout(Stdio::piped());
         Self { process: Process::serving(command, port), port }
     }
 
@@ -39,21 +40,26 @@ fn number(reply: &Reply, header: &str) -> u64 {
 
 #[test]
 fn saas_counts_by_plan_and_shows_the_usage() {
-    let saas = Example::start(&mut Example::command("saas"));
+    let mut saas = Example::start(&mut Example::command("saas"));
     let send = |start| saas.send(start, "X-API-Key: pro-key", "");
     assert_eq!([(); 2].map(|()| send("GET /reports").status), [200; 2]);
-    assert_eq!([(); 3].map(|()| send("POST /exports").status), [202; 3]);
+    assert_eq!([(); 5].map(|()| send("POST /exports").status), [202; 5]);
     assert_eq!(number(&send("POST /exports"), "retry-after").div_ceil(86_400), 12);
 
     let usage: Value = serde_json::from_str(&send("GET /usage").body).unwrap();
     let figures = |at: usize| json!([usage[at]["name"], usage[at]["limit"], usage[at]["used"]]);
     assert_eq!(figures(0), json!(["api", 10_000, 20]));
-    assert_eq!(figures(2), json!(["exports", 3, 3]));
+    assert_eq!(figures(2), json!(["exports", 3, 5]));
     let other: Value =
         serde_json::from_str(&saas.send("GET /usage", "X-API-Key: other-pro-key", "").body)
             .unwrap();
     assert_eq!((&other[0]["used"], &other[1]["used"]), (&json!(20), &json!(1)));
     assert_eq!(saas.send("GET /usage", "X-API-Key: invented", "").status, 401);
+
+    let printed = BufReader::new(saas.process.0.stdout.take().unwrap()).lines().skip(1).take(2);
+    let notices =
+        ["large-org has used 80% of its exports", "large-org has used 100% of its exports"];
+    assert_eq!(printed.map(Result::unwrap).collect::<Vec<_>>(), notices);
 }
 
 #[test]
@@ -87,7 +93,14 @@ fn one_binary_runs_under_two_files_and_under_the_environment() {
         assert!((window - 20..=window).contains(&number(&refusal, "retry-after")));
     }
     for redis in [first_redis, second_redis] {
-        assert_eq!(redis.keys().iter().filter(|key| key.starts_with("rl:1:api:")).count(), 1);
+        assert_eq!(
+            redis
+                .keys()
+                .iter()
+                .filter(|key| key.starts_with("rl:1:api:") && !key.ends_with(":told"))
+                .count(),
+            1
+        );
     }
 }
 

@@ -21,6 +21,7 @@ pub use sentinel::Sentinel;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/algorithms.md")]
 #[doc = include_str!("../../docs/architecture.md")]
+#[doc = include_str!("../../docs/billing.md")]
 #[doc = include_str!("../../docs/configuration.md")]
 #[doc = include_str!("../../docs/guide.md")]
 #[doc = include_str!("../../docs/keys.md")]
