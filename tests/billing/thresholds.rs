@@ -167,6 +167,21 @@ async fn each_period_is_told_anew_and_an_outage_afterwards() {
     assert_eq!(inbox.take(&limiter).await, [(80, 900)]);
 }
 
+#[tokio::test]
+async fn usage_from_an_outage_goes_by_a_top_up_that_redis_has_not_seen() {
+    let (inbox, switch) = (Inbox::default(), FaultSwitch::new());
+    let limiter = inbox.app(RateLimiter::with_fault_switch(&switch)).limiter;
+    let check = |count, cost| limiter.check(&TOKENS, acme()).quota(Quota::new(count)).cost(cost);
+    assert!(check(100, 70).await.is_allowed());
+    switch.fail();
+    for (count, cost) in [(100, 1), (100, 1), (200, 20), (100, 1)] {
+        assert!(check(count, cost).await.is_allowed());
+    }
+    switch.recover();
+    assert_eq!(limiter.peek(&TOKENS, acme()).await.unwrap().used(), Some(93));
+    assert_eq!(inbox.take(&limiter).await, []);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn one_instance_of_a_fleet_tells_each() {
     let (redis, cluster) = (Redis::start(), Cluster::start());

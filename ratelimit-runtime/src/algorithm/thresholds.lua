@@ -24,6 +24,13 @@ local function make_told(now, values, endings)
     if tag == TAG and ends > now and ends - now <= FOREIGN then return sub(value, HEAD_SIZE + 1) end
   end
 
+  local function is_top_up(counts, count)
+    for at = 1, #counts, COUNT_SIZE do
+      if read(COUNT, counts, at) == count then return false end
+    end
+    return count > read(COUNT, counts)
+  end
+
   local function adopt(counts, thresholds, usage)
     local count, old_count, old_told = thresholds.count, read(COUNT, counts)
     if count == old_count then return counts end
@@ -43,7 +50,7 @@ local function make_told(now, values, endings)
   -- been told, and what has been reached.
   return function(key, thresholds, was_empty, usage_before, usage, ends, is_judged, is_telling)
     local counts = not was_empty and open(values[key]) or pack(COUNT, thresholds.count, 0)
-    if is_judged then counts = adopt(counts, thresholds, usage_before) end
+    if is_judged or is_top_up(counts, thresholds.count) then counts = adopt(counts, thresholds, usage_before) end
     local count, told = read(COUNT, counts)
     local highest = count > 0 and reached(thresholds, usage, count, 255) or 0
     if is_telling and highest > told then counts = pack(COUNT, count, highest) .. sub(counts, COUNT_SIZE + 1) end

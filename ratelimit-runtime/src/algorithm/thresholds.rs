@@ -55,7 +55,8 @@ impl Told {
         }
         self.ends = ends;
         // An amendment has the count of its charge, which may be out of date.
-        if op.action.is_judged() {
+        // But usage from an outage can be the first to bring a top-up.
+        if op.action.is_judged() || self.is_top_up(op.terms.included()) {
             self.adopt(op.terms.included(), before.used - before.held, thresholds);
         }
 
@@ -70,6 +71,10 @@ impl Told {
         } else {
             reading.has_untold_threshold = reached > *told;
         }
+    }
+
+    fn is_top_up(&self, count: Units) -> bool {
+        count > self.counts[0].0 && self.counts.iter().all(|&(known, _)| known != count)
     }
 
     /// What has been told stays so if the `usage` has reached it under the new count too.

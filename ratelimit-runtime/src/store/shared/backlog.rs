@@ -207,7 +207,10 @@ impl Backlog {
 
 impl OwedUsage {
     fn add(&mut self, op: &Op, expiry: Moment, now: Moment) {
-        self.terms = op.terms;
+        // A request from before a top-up may end after it, and must not bring a notice forward.
+        if !op.terms.thresholds.is_set() || op.terms.included() >= self.terms.included() {
+            self.terms = op.terms;
+        }
         self.amounts.retain(|(expiry, _)| *expiry > now);
         match self.amount(expiry) {
             Some((latest, units)) => {
