@@ -4,8 +4,8 @@ use axum::body::Bytes;
 use axum::extract::Query;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{BoxError, Json, Router};
-use ratelimit_runtime::{Caller, rate_limit};
+use axum::{Json, Router};
+use ratelimit_runtime::rate_limit;
 use serde::Deserialize;
 
 const TITLES: [&str; 4] =
@@ -18,11 +18,6 @@ pub(crate) fn routes() -> Router {
         .route("/covers", post(upload_cover))
         .route("/export", get(export))
         .route("/health", get(async || "ok\n"))
-}
-
-/// A real app would ask its database.
-pub(crate) async fn caller_of(key: String) -> Result<Option<Caller>, BoxError> {
-    Ok((key == "demo-key").then(|| Caller::new("demo-account")))
 }
 
 #[derive(Deserialize)]
@@ -47,8 +42,11 @@ struct Search {
     q: String,
 }
 
-/// A budget for each account, and one for each address that brings no valid key.
-#[rate_limit(100, per = "60s", key = "api_key|ip", algo = "sliding", name = "search")]
+/// A budget for each account, and one for each address that brings no valid key. Each tenant has a
+/// monthly quota too. A stricter limit is on trial, so it counts and never refuses.
+#[rate_limit(100, per = "60s", key = "api_key|ip", plans(pro = 600), name = "search")]
+#[rate_limit(500, per = "calendar month", key = "tenant|ip", name = "search-monthly")]
+#[rate_limit(20, per = "10s", key = "api_key|ip", shadow, name = "search-trial")]
 async fn search(Query(search): Query<Search>) -> Json<Vec<&'static str>> {
     let wanted = search.q.to_lowercase();
     Json(TITLES.into_iter().filter(|title| title.to_lowercase().contains(&wanted)).collect())

@@ -1,6 +1,7 @@
 //! A small book catalogue behind rate limits. `REDIS_URL` picks Redis, and `PORT` the port.
 
 mod api;
+mod customers;
 mod operator;
 mod timeline;
 
@@ -18,7 +19,11 @@ async fn main() -> Result<(), BoxError> {
             (RateLimiter::in_memory(), "memory (set REDIS_URL to share limits between instances)")
         }
     };
-    let limiter = builder.verify_api_key(api::caller_of).name_clients().build()?;
+    let limiter = builder
+        .verify_api_key(customers::verify_api_key)
+        .find_caller(customers::find_caller)
+        .name_clients()
+        .build()?;
     let app = limiter
         .make_service(api::routes().merge(timeline::routes()).merge(operator::routes(&limiter)?))?;
 
@@ -26,6 +31,7 @@ async fn main() -> Result<(), BoxError> {
     let address = listener.local_addr()?;
     println!("Store: {store}");
     println!("Try:   curl -i 'http://{address}/search?q=sea'");
+    println!("As a customer, add: -H 'X-API-Key: pro-key'");
     println!("Watch: http://{address}/");
     println!("Admin: http://{address}/admin");
     Ok(axum::serve(listener, app).await?)

@@ -23,7 +23,7 @@ pub(crate) fn routes(limiter: &RateLimiter) -> Result<Router, BoxError> {
     });
     Ok(Router::new()
         .route("/metrics", get(async move || metrics.render()))
-        .nest("/admin", limiter.admin_router(is_local)))
+        .nest_service("/admin", limiter.admin_router(is_local)))
 }
 
 /// A real app checks a login here. The host's name matters too, since any site can point a name of

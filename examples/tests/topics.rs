@@ -176,3 +176,56 @@ fn webhooks_go_in_order_and_hold_back() {
         );
     }
 }
+
+#[test]
+fn bandwidth_counts_a_chunked_upload_and_paces_a_download() {
+    let bandwidth = Example::start(&mut Example::command("bandwidth"));
+    let upload = |chunks: usize, chunk: usize| {
+        let body = format!("{chunk:x}\r\n{}\r\n", "x".repeat(chunk)).repeat(chunks);
+        let head =
+            "PUT /file HTTP/1.1\r\nHost: app\r\nConnection: close\r\nTransfer-Encoding: chunked";
+        let stream = TcpStream::connect(("127.0.0.1", bandwidth.port)).unwrap();
+        Reply::to(stream, &format!("{head}\r\n\r\n{body}0\r\n\r\n")).status
+    };
+    assert_eq!([upload(99, 10_000), upload(1, 10_000), upload(1, 1)], [201, 201, 429]);
+
+    let started = std::time::Instant::now();
+    assert_eq!(bandwidth.send("GET /file", "Host: app", "").body.len(), 200_000);
+    assert!(started.elapsed().as_millis() >= 990, "the second half must wait for the refill");
+}
+
+#[test]
+fn replay_tells_what_each_count_would_have_refused() {
+    let line = |client, time| {
+        format!("{client} - - [05/Jan/2027:{time} +0100] \"GET / HTTP/1.1\" 200 5\n")
+    };
+    let log = [
+        line("192.0.2.1", "10:00:00").repeat(5),
+        line("2001:db8::1", "10:00:30").repeat(3),
+        line("192.0.2.1", "10:00:29"),
+        "garbage\n".to_owned(),
+        line("192.0.2.1", "10:01:31").repeat(2),
+    ];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, log.concat()).unwrap();
+    let output =
+        Example::command("replay").args(["2", "5"]).stdin(file.reopen().unwrap()).output().unwrap();
+    assert_eq!(
+        String::from_utf8(output.stdout).unwrap().lines().collect::<Vec<_>>(),
+        [
+            "11 requests, and 1 lines that could not be read",
+            "2 a minute: 5 refused, from 2 addresses",
+            "5 a minute: 1 refused, from 1 addresses",
+        ]
+    );
+}
+
+#[test]
+fn error_page_answers_browsers_in_html() {
+    let site = Example::start(&mut Example::command("error_page"));
+    let get = |accept| site.send("GET /", accept, "");
+    let [.., page] = [(); 3].map(|()| get("Accept: text/html,*/*;q=0.8"));
+    assert_eq!(page.status, 429);
+    assert!(page.body.contains(&format!("try again in {} seconds", number(&page, "retry-after"))));
+    assert_eq!(get("Accept: */*").body, r#"{"detail":"Too Many Requests"}"#);
+}

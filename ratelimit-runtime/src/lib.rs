@@ -60,7 +60,8 @@ pub use self::limit::{Limit, LimitBuilder, OnStoreError, Quota};
 #[cfg(feature = "utoipa")]
 pub use self::limiter::TooManyRequests;
 pub use self::limiter::{
-    Block, Builder, Check, Decision, LimitRef, MakeService, Override, Peek, RateLimiter, Usage,
+    ActiveBan, Block, Builder, Check, Decision, LimitRef, MakeService, Override, Peek, RateLimiter,
+    Usage,
 };
 pub use self::observe::Outcome;
 pub use self::overrides::{ActiveBlock, ActiveOverride, Mode};

@@ -118,6 +118,17 @@ impl Observer {
     }
 }
 
+/// A request was let through, and its client has then used up to this percentage of its count.
+#[cfg(feature = "metrics")]
+pub(crate) fn usage(limit: &'static str, percent: &'static str) {
+    record!(counter("ratelimit_usage_total", "limit" => limit, "up_to_percent" => percent).increment(1));
+}
+
+#[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+pub(crate) fn blocked(limit: &'static str) {
+    record!(counter("ratelimit_decisions_total", "limit" => limit, "outcome" => "blocked", "source" => "none").increment(1));
+}
+
 /// Logs a set-up mistake that a request ran into. Some happen where there is no limiter, so the
 /// throttle belongs to the thread.
 pub(crate) fn set_up_mistake(fix: &'static str) {

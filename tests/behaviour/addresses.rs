@@ -189,7 +189,7 @@ async fn the_recipes_find_the_client_behind_each_host() {
     macro_rules! recipe {
         ($($calls:tt)*) => {{
             let calls: String = stringify!($($calls)*).split_whitespace().collect();
-            assert!(manual.contains(&format!("in_memory(){calls};")), "{calls}");
+            assert!(manual.contains(&format!("`{calls}`")), "{calls}");
             app(|builder| builder $($calls)*)
         }};
     }
@@ -217,6 +217,7 @@ async fn the_recipes_find_the_client_behind_each_host() {
             "fly-client-ip",
         ),
         (recipe!(.trusted_hops(1)), None, appended, "x-none"),
+        (recipe!(.trusted_hops(2)), Some("35.191.0.1"), "1.1.1.1,203.0.113.7,34.120.0.1", "x-none"),
     ] {
         let call = peer.map_or(app.get("/").without_peer(), |peer| app.get("/").from(peer));
         let call = call.header("x-forwarded-for", forwarded_for).header(own_header, "203.0.113.7");

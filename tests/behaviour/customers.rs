@@ -177,3 +177,19 @@ async fn a_quota_that_its_limit_cannot_follow_names_the_fix() {
     assert!(answer.status == 500 && answer.body.contains("has no period"), "{answer:?}");
     assert!(app.limiter.usage(&caller).await.unwrap_err().to_string().contains("has no period"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_recipe_for_overload_keeps_room_for_paying_customers() {
+    #[rate_limit(1000, per = "1s", key = "global")]
+    #[rate_limit(700, per = "1s", key = "global", plans(pro = unlimited), name = "unpaid")]
+    async fn render() {}
+    let documented = include_str!("../../docs/recipes.md")
+        .lines()
+        .filter(|line| line.contains(r#"key = "global""#));
+    assert_eq!(documented.filter(|line| include_str!("customers.rs").contains(line)).count(), 2);
+
+    let app = App::in_memory(Router::new().route("/", get(render)));
+    let flood = async |call| crate::support::at_once(vec![call; 2000]).await;
+    assert_eq!(flood(app.get("/")).await, [(200, 700), (429, 1300)]);
+    assert_eq!(flood(app.get("/").key("ann/acme/pro/s")).await, [(200, 300), (429, 1700)]);
+}

@@ -27,6 +27,7 @@ mod services;
 mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
+mod tickets;
 mod typed_routing;
 mod unlimited;
 mod views;

@@ -1,12 +1,10 @@
-const shows = text => page.getByText(text).first().waitFor({ timeout: 10000 });
-const press = (within, name) => page.locator(within).getByRole("button", { name, exact: true }).first().click();
 // The app believes this header.
 const status = async (address, path = "search") =>
   (await fetch(url + path, { headers: { "X-Forwarded-For": address } })).status;
 const MARKUP = "<img src=x onerror=alert(1)>";
 
-for (let second = 0; second < 14; second++) {
-  for (let n = 0; n < 6 + 3 * second; n++) await status("203.0.113.9");
+for (let second = 0; second < 8; second++) {
+  for (let n = 0; n < 6 + 5 * second; n++) await status("203.0.113.9");
   for (let n = 0; n < 12; n++) await status(`198.51.100.${n % (2 + second % 4)}`);
   await status(`198.51.100.${second % 3}`, "checkout");
   await page.waitForTimeout(900);
@@ -23,9 +21,8 @@ await shows("Undone.");
 seen.unblocked = await status("203.0.113.9");
 
 await press("#most_refused", "Look up");
-await shows("203.0.113.9 is over the limit");
-await press("#lookup", "Reset");
-await shows("203.0.113.9 has 100 left");
+await shows("Refused for");
+await press("#found", "Override");
 for (const count of ["0", "500"]) {
   await page.fill("#override [name=amount]", count);
   await press("#override", "Override");
@@ -33,7 +30,13 @@ for (const count of ["0", "500"]) {
 }
 await press("#notice", "Undo");
 await shows("For 203.0.113.9: a count of 0");
+await press("#found", "Reset");
+await shows("0 of 0 used");
 seen.overridden = await status("203.0.113.9");
+
+// A picked client is not on offer under another limit.
+await page.selectOption("#override [name=limit]", "checkout");
+assert.equal(await page.inputValue("#override [name=whom]"), "typed");
 
 await page.fill("#block [name=value]", "192.0.2.0/24");
 await page.fill("#block [name=note]", "Credential stuffing");

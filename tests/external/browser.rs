@@ -28,6 +28,8 @@ fn the_timeline_shows_how_the_algorithms_differ() {
     assert_eq!(page["fixed"]["counts"], json!([20, 1]));
     assert!((12..=14).contains(&page["token_bucket"]["counts"][0].as_u64().unwrap()), "{page}");
     assert!(page["sliding"]["headers"].as_str().unwrap().contains("Retry-After: "), "{page}");
+    assert_eq!(page["hasFailedMark"], true);
+    assert!(page["burstSpan"].as_f64().unwrap() >= 13.0 * 100.0, "{page}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -53,4 +55,16 @@ async fn an_operator_handles_an_incident_from_the_admin_page() {
     let expected =
         json!({ "errors": [], "blocked": 403, "unblocked": 429, "overridden": 429, "images": 0 });
     assert_eq!(drive(include_str!("admin.js"), app.serve().await), expected);
+}
+
+#[test]
+fn support_answers_tickets_from_the_example_app() {
+    let (_app, port) = example_app("");
+    assert_eq!(drive(include_str!("support.js"), port), json!({ "errors": [], "login": 204 }));
+}
+
+#[test]
+fn each_act_changes_only_what_it_named_and_the_page_holds_still() {
+    let (_app, port) = example_app("");
+    assert_eq!(drive(include_str!("acts.js"), port), json!({ "errors": [] }));
 }

@@ -38,6 +38,13 @@ impl Nginx {
         Self { port, _process: Process::serving(&mut nginx, port), _folder: folder }
     }
 
+    fn as_documented(app: u16) -> Self {
+        let lines = include_str!("../../docs/keys.md").lines();
+        let documented: String =
+            lines.filter(|line| line.starts_with("proxy_set_header")).collect();
+        Self::start(&format!("location / {{ proxy_pass http://127.0.0.1:{app}; {documented} }}"))
+    }
+
     fn status(&self, path: &str, arguments: &[&str]) -> String {
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--output", "/dev/null", "--write-out", "%{http_code}"]);
@@ -49,12 +56,7 @@ impl Nginx {
 async fn two_clients_get_two_budgets_and_a_forged_header_changes_nothing() {
     let builder = RateLimiter::in_memory().trusted_proxies(["127.0.0.1", "::1"]);
     let app = App::new(builder, Router::new().route("/", get(twice))).serve().await;
-    let documented = include_str!("../../docs/keys.md")
-        .lines()
-        .find(|line| line.starts_with("proxy_set_header"));
-    let documented = documented.unwrap();
-    let nginx =
-        Nginx::start(&format!("location / {{ proxy_pass http://127.0.0.1:{app}; {documented} }}"));
+    let nginx = Nginx::as_documented(app);
 
     for (client, forged, status) in [
         ("127.0.0.2", "", "200"),
@@ -66,6 +68,26 @@ async fn two_clients_get_two_budgets_and_a_forged_header_changes_nothing() {
     ] {
         let arguments = ["--interface", client, "--header", &format!("X-Forwarded-For: {forged}")];
         assert_eq!(nginx.status("/", &arguments), status, "{client} sending {forged:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_admin_page_can_change_things_over_plain_http() {
+    let mut app = App::new(RateLimiter::in_memory().trusted_proxies(["127.0.0.1"]), Router::new());
+    app.router = app.router.nest_service("/admin", app.limiter.admin_router(|_| true));
+    let nginx = Nginx::as_documented(app.serve().await);
+    for (origin, status) in
+        [(format!("127.0.0.1:{}", nginx.port), "204"), ("other.example".into(), "403")]
+    {
+        let (origin, body) =
+            (format!("Origin: http://{origin}"), r#"{"kind": "tenant", "value": "acme"}"#);
+        assert_eq!(
+            nginx.status(
+                "/admin/blocks",
+                &["--request", "PUT", "--header", &origin, "--json", body]
+            ),
+            status
+        );
     }
 }
 

@@ -32,5 +32,6 @@ pub use sentinel::Sentinel;
 #[doc = include_str!("../../docs/recipes.md")]
 #[doc = include_str!("../../docs/redis.md")]
 #[doc = include_str!("../../docs/responses.md")]
+#[doc = include_str!("../../docs/storage.md")]
 #[doc = include_str!("../../docs/testing.md")]
 struct Docs;

@@ -4,7 +4,7 @@
 //! gets the place of one that has none left. So whoever sends more than a fifth of a summary's
 //! requests stays, which is about one in 1,300 of all. A count is never too high.
 
-use crate::algorithm::CounterKey;
+use super::{Answer, Counts, Sender};
 use crate::digest::Digest;
 use crate::identity::{Label, StoredClient};
 use crate::limit::Limit;
@@ -26,7 +26,7 @@ pub(super) struct Tally {
     pub(super) limit: Limit,
     pub(super) client: StoredClient,
     pub(super) label: Label,
-    pub(super) count: u64,
+    pub(super) counts: Counts,
 }
 
 impl Sketch {
@@ -34,23 +34,19 @@ impl Sketch {
         Self((0..SUMMARIES).map(|_| Summary::default()).collect())
     }
 
-    pub(super) fn count(
-        &mut self,
-        key: &CounterKey,
-        client: StoredClient,
-        limit: Limit,
-        label: &Label,
-    ) {
+    pub(super) fn count(&mut self, limit: Limit, sender: Sender, answer: Answer) {
+        let Sender { key, client, label } = sender;
         let Summary { ids, votes, tallies } = &mut self.0[key.stripe(SUMMARIES)];
         if let Some(place) = ids.iter().position(|&id| id == key.id)
             && let Some(tally) = &mut tallies[place]
         {
             votes[place] = votes[place].saturating_add(1);
-            tally.count += 1;
+            tally.counts.add_one(answer);
         } else if let Some(place) = votes.iter().position(|&votes| votes == 0) {
             ids[place] = key.id;
             votes[place] = 1;
-            tallies[place] = Some(Tally { limit, client, label: label.clone(), count: 1 });
+            let tally = Tally { limit, client, label: label.clone(), counts: Counts::default() };
+            tallies[place].insert(tally).counts.add_one(answer);
         } else {
             *votes = votes.map(|votes| votes - 1);
         }

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::Report;
 use super::report::{ReportedClient, TOP};
+use super::{Answer, Counts, Report};
+use crate::identity::{Key, ToKey};
 #[cfg(feature = "admin")]
-use crate::identity::StoredClient;
-use crate::identity::{Key, Part, ToKey};
+use crate::identity::{Label, StoredClient};
 use crate::overrides::Blocked;
 
 /// One of the clients with the most requests or refusals of late. See
@@ -21,6 +21,10 @@ pub struct TopClient {
 }
 
 impl TopClient {
+    fn of(row: &ReportedClient) -> Self {
+        Self { text: row.label.text(row.client), row: row.clone() }
+    }
+
     /// The client, as [`Event::client`](crate::Event::client) tells it.
     #[must_use]
     pub fn client(&self) -> &str {
@@ -33,16 +37,33 @@ impl TopClient {
         &self.row.limit
     }
 
-    /// How many of its requests the limit let through.
+    /// How many of its requests were within the limit.
     #[must_use]
     pub fn allowed(&self) -> u64 {
-        self.row.requests.saturating_sub(self.row.refused)
+        self.row.counts()[Answer::Allowed]
     }
 
-    /// How many it refused.
+    /// How many the limit refused.
     #[must_use]
     pub fn refused(&self) -> u64 {
-        self.row.refused
+        self.row.counts()[Answer::Refused]
+    }
+
+    /// How many it let through only because it is a shadow.
+    #[must_use]
+    pub fn shadow_refused(&self) -> u64 {
+        self.row.counts()[Answer::ShadowRefused]
+    }
+
+    /// How many got a 403, by a block or the denylist.
+    #[must_use]
+    pub fn blocked(&self) -> u64 {
+        self.row.counts()[Answer::Blocked]
+    }
+
+    #[cfg(feature = "admin")]
+    pub(crate) fn label(&self) -> &Label {
+        &self.row.label
     }
 
     #[cfg(feature = "admin")]
@@ -51,20 +72,14 @@ impl TopClient {
     }
 
     /// Its caller, address or tenant, or else this client of this limit. `None` for everyone.
-    pub(crate) fn blocked(&self) -> Option<Blocked> {
-        let blocked = self.row.label.0.iter().map(|part| match part {
-            Part::Caller(id) => (0, Blocked::Caller(id.to_string())),
-            Part::Address(range) => (1, Blocked::Range(*range)),
-            Part::Tenant(id) => (2, Blocked::Tenant(id.to_string())),
-            Part::Text(_) | Part::Hidden => (3, Blocked::Counter(self.row.counter)),
-        });
-        blocked.min_by_key(|(rank, _)| *rank).map(|(_, blocked)| blocked)
+    pub(crate) fn block(&self) -> Option<Blocked> {
+        Blocked::of(&self.row.label, self.row.counter)
     }
 }
 
 impl ToKey for TopClient {
     fn to_key(&self) -> Key {
-        Key::of_stored(self.row.client)
+        Key::of_stored(self.row.client, Some(self.text.as_str().into()))
     }
 }
 
@@ -80,20 +95,26 @@ impl std::fmt::Debug for TopClient {
 }
 
 impl Report {
+    /// Those of all lists.
+    #[cfg(feature = "admin")]
+    pub(crate) fn clients(&self) -> impl Iterator<Item = TopClient> {
+        self.clients.iter().map(TopClient::of)
+    }
+
     pub(crate) fn most_refused(&self) -> Vec<TopClient> {
-        self.top(|row| row.refused)
+        self.top(|counts| counts[Answer::Refused])
     }
 
     pub(crate) fn busiest(&self) -> Vec<TopClient> {
-        self.top(|row| row.requests)
+        self.top(Counts::total)
     }
 
-    fn top(&self, count: fn(&ReportedClient) -> u64) -> Vec<TopClient> {
+    pub(crate) fn top(&self, count: fn(Counts) -> u64) -> Vec<TopClient> {
+        let count = |row: &ReportedClient| count(row.counts());
         let mut rows: Vec<&ReportedClient> =
             self.clients.iter().filter(|row| count(row) > 0).collect();
         rows.sort_by_key(|row| (Reverse(count(row)), row.counter));
-        let client =
-            |row: &ReportedClient| TopClient { text: row.label.text(row.client), row: row.clone() };
-        rows.into_iter().take(TOP).map(client).collect()
+
+        rows.into_iter().take(TOP).map(TopClient::of).collect()
     }
 }

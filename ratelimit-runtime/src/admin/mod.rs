@@ -1,29 +1,30 @@
 //! The limiter's operations as a JSON API, and the page that uses it.
 
 mod browser;
+mod changes;
+mod failure;
 mod overview;
+mod query;
+mod search;
+mod standing;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use serde::Deserialize;
-use serde_json::{Value, json};
 
-use crate::error::{Error, ErrorKind};
 use crate::http::Responder;
-use crate::identity::Key;
-use crate::limiter::{Block, Override, RateLimiter};
-use crate::quantity::Micros;
+use crate::limiter::RateLimiter;
+
+const NOT_AUTHORISED: &str =
+    "Forbidden: the function that the app gave to `admin_router` did not accept this request";
 
 impl RateLimiter {
-    /// A web page and a JSON API for operators, to be mounted with `nest`. The page is at the mount
+    /// A web page and a JSON API for operators, to be mounted with `nest_service`. The page is at the mount
     /// path itself. A request for which `authorise`
     /// returns `false` gets a 403. A check that must await can run in a layer around this router,
     /// and leave its verdict in the request's extensions.
@@ -39,7 +40,9 @@ impl RateLimiter {
     /// | `PUT /blocks` | `kind` and `value`, and maybe `note` and `expires_in` | [`block`](Self::block) |
     /// | `DELETE /blocks` | `kind` and `value` | [`unblock`](Self::unblock) |
     /// | `GET /overview` | | All that the page shows, the top clients among it |
-    /// | `POST /peek` | `limit` and `client` | [`peek`](Self::peek) |
+    /// | `GET /bans` | | [`bans`](Self::bans), and whether the list is cut short |
+    /// | `POST /search` | `text` | Finds a client under every limit, as the page's search box does |
+    /// | `POST /peek` | `limit` and `client` | [`peek`](Self::peek), by the plan that [`find_caller`](crate::Builder::find_caller) gives |
     /// | `POST /reset` | `limit` and `client` | [`reset`](Self::reset) |
     /// | `POST /unban` | `limit` and `client` | [`unban`](Self::unban) |
     ///
@@ -59,10 +62,11 @@ impl RateLimiter {
         let authorise = Arc::new(authorise);
         let guard = move |request: Request, next: Next| {
             let (parts, body) = request.into_parts();
-            let authorised = authorise(&parts) && !browser::is_forged(&parts);
+            let verdict =
+                if authorise(&parts) { browser::check_origin(&parts) } else { Err(NOT_AUTHORISED) };
             async move {
-                if !authorised {
-                    return Responder::explain(StatusCode::FORBIDDEN, "Forbidden".to_owned());
+                if let Err(reason) = verdict {
+                    return Responder::explain(StatusCode::FORBIDDEN, reason.to_owned());
                 }
                 browser::protect(next.run(Request::from_parts(parts, body)).await)
             }
@@ -74,116 +78,30 @@ impl RateLimiter {
             .route(
                 "/blocks",
                 get(async |State(limiter): Limiter| Json(current(&limiter).await.blocks()))
-                    .put(block)
-                    .delete(unblock),
+                    .put(changes::block)
+                    .delete(changes::unblock),
             )
             .route("/health", get(async |State(limiter): Limiter| Json(limiter.health())))
             .route(
                 "/overrides",
                 get(async |State(limiter): Limiter| Json(current(&limiter).await.overrides()))
-                    .put(set)
-                    .delete(remove),
+                    .put(changes::set_override)
+                    .delete(changes::remove_override),
             )
-            .route("/peek", post(peek))
-            .route("/reset", post(reset))
-            .route("/unban", post(unban))
+            .route("/bans", get(overview::bans))
+            .route("/search", post(search::search))
+            .route("/peek", post(search::peek))
+            .route("/reset", post(changes::reset))
+            .route("/unban", post(changes::unban))
             .route_layer(middleware::from_fn(guard))
             .with_state(self.clone())
     }
 }
 
 type Limiter = State<RateLimiter>;
-type AdminResult<T = StatusCode> = Result<T, Failure>;
-
-struct Failure(Error);
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let status = match self.0.kind() {
-            ErrorKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
-            ErrorKind::UnknownLimit => StatusCode::NOT_FOUND,
-            ErrorKind::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Responder::explain(status, self.0.to_string())
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NamedClient {
-    limit: String,
-    client: Key,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrittenBlock {
-    kind: String,
-    value: String,
-    note: Option<String>,
-    /// In seconds.
-    expires_in: Option<u64>,
-}
 
 /// Once an instance that was idle has caught up with the others.
 async fn current(limiter: &RateLimiter) -> &RateLimiter {
     limiter.ready_engine().await;
     limiter
-}
-
-async fn block(State(limiter): Limiter, Json(written): Json<WrittenBlock>) -> AdminResult {
-    let mut block = Block::listed(&written.kind, &written.value);
-    if let Some(note) = written.note {
-        block = block.note(note);
-    }
-    if let Some(seconds) = written.expires_in {
-        block = block.expires_in(Duration::from_secs(seconds));
-    }
-    limiter.block(block).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn unblock(
-    State(limiter): Limiter,
-    Json(which): Json<WrittenBlock>,
-) -> AdminResult<Json<Value>> {
-    Ok(Json(json!({ "removed": limiter.unblock(Block::listed(&which.kind, &which.value)).await? })))
-}
-
-async fn set(State(limiter): Limiter, Json(change): Json<Override>) -> AdminResult {
-    limiter.set_override(change).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn remove(State(limiter): Limiter, Json(which): Json<Override>) -> AdminResult<Json<Value>> {
-    Ok(Json(json!({ "removed": limiter.remove_override(which).await? })))
-}
-
-async fn peek(
-    State(limiter): Limiter,
-    Json(subject): Json<NamedClient>,
-) -> AdminResult<Json<Value>> {
-    let decision = limiter.peek(&subject.limit, subject.client).await?;
-    Ok(Json(json!({
-        "allowed": decision.is_allowed(),
-        "remaining": decision.status.map(|status| status.remaining.get()),
-        "retry_after": decision.retry_after().map(|wait| Micros::from(wait).seconds_rounded_up()),
-        "banned": decision.is_banned(),
-    })))
-}
-
-async fn reset(State(limiter): Limiter, Json(subject): Json<NamedClient>) -> AdminResult {
-    limiter.reset(&subject.limit, subject.client).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn unban(State(limiter): Limiter, Json(subject): Json<NamedClient>) -> AdminResult {
-    limiter.unban(&subject.limit, subject.client).await?;
-    Ok(StatusCode::NO_CONTENT)
 }

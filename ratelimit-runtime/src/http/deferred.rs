@@ -101,7 +101,20 @@ impl DeferredStage {
         let mut facts = RequestFacts::after_extractors(identities, &self.head, caller);
         match engine.screen(&mut facts) {
             Ok(is_exempt) => self.is_exempt |= is_exempt,
-            Err(refusal) => self.refusal = Some(refusal),
+            Err(refusal) => {
+                let is_of_this_caller =
+                    |rule: &&Deferred| index.is_none_or(|index| index == rule.number);
+                engine.report_screening(
+                    &refusal,
+                    &mut facts,
+                    self.rules
+                        .iter()
+                        .filter(is_of_this_caller)
+                        .filter(|rule| rule.rule.has_caller)
+                        .map(|rule| &rule.rule),
+                );
+                self.refusal = Some(refusal);
+            }
         }
         if index.is_none() {
             let entitlements = caller.and_then(|caller| caller.entitlements.as_ref());

@@ -87,7 +87,9 @@ impl Stage<'_> {
     ) -> Result<(), Unidentified> {
         let identities = facts.identities;
         let has_verifier = identities.verifier.is_some();
-        let is_exempt = engine.screen(facts)?;
+        let is_exempt = engine
+            .screen(facts)
+            .inspect_err(|refusal| engine.report_screening(refusal, facts, self.rules))?;
         if facts.lacked_caller() && !self.rules.iter().any(|rule| rule.has_caller) {
             identities.callers.note_absent(evidence(self.owner != Owner::Layer && !has_verifier));
         }

@@ -102,7 +102,7 @@ impl Client {
     /// A value that the app chose. An email address is the same in any letter case, or a guesser
     /// would get a fresh login budget for each spelling.
     #[must_use]
-    pub(super) fn and_chosen(self, value: &str) -> Self {
+    pub(crate) fn and_chosen(self, value: &str) -> Self {
         let value = value.trim();
         Self(if value.contains('@') {
             self.0.then("key_by", value.to_lowercase().as_bytes())

@@ -68,7 +68,7 @@ fn hop(entry: &[u8]) -> Hop {
 }
 
 /// An address with or without brackets, a zone and a port.
-pub(super) fn address(text: &str) -> Option<IpAddr> {
+pub(crate) fn address(text: &str) -> Option<IpAddr> {
     let v6 = |text: &str| text.split('%').next()?.parse::<Ipv6Addr>().ok().map(IpAddr::from);
     let bare = |text: &str| text.parse::<Ipv4Addr>().ok().map(IpAddr::from).or_else(|| v6(text));
     let host = |text: &str| match text.strip_prefix('[') {

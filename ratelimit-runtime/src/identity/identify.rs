@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{
     Addresses, Caller, CallerWatch, Client, Entitlements, Grouping, KeyHeader, KeySecret, Label,
-    List, Part, StoredClient, Unidentified, Verifier,
+    List, Lookup, Part, StoredClient, Unidentified, Verifier,
 };
 use crate::limit::{Limit, Source};
 
@@ -20,6 +20,8 @@ pub(crate) struct Identities {
     pub(crate) secret: KeySecret,
     pub(crate) key_header: KeyHeader,
     pub(crate) verifier: Option<Arc<Verifier>>,
+    /// The builder's `find_caller`.
+    pub(crate) finder: Option<Lookup>,
     pub(crate) allowed: List,
     pub(crate) denied: List,
     pub(crate) callers: CallerWatch,
@@ -31,6 +33,11 @@ pub(crate) struct Identities {
 pub(super) trait Facts {
     /// The value of one source of an alternative. `None` if it is absent.
     fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified>;
+
+    /// Whether the client is needed in words, whatever the app has asked for.
+    fn wants_label(&self) -> bool {
+        false
+    }
 
     /// The client that this alternative is known to name.
     fn recall(&self, _sources: &[Source]) -> Option<Client> {
@@ -77,10 +84,9 @@ impl Identities {
         alternatives: impl Iterator<Item = &'static [Source]>,
         facts: &mut impl Facts,
     ) -> Result<(Identity, &'static [Source]), Unidentified> {
-        let declared = &limit.0.declared;
         let mut missing = SmallVec::new();
         'alternatives: for sources in alternatives {
-            let mut label = self.labels(limit).then(Arc::<Label>::default);
+            let mut label = (self.labels(limit) || facts.wants_label()).then(Arc::<Label>::default);
             // A label depends on the limit too.
             let known = facts.recall(sources).filter(|_| label.is_none());
             let mut client = known.unwrap_or_default();
@@ -93,7 +99,7 @@ impl Identities {
                 };
                 client = extended;
                 if let Some(label) = &mut label {
-                    Arc::make_mut(label).0.push(self.describe(source, &fact, declared.show_key));
+                    Arc::make_mut(label).0.push(self.describe(source, &fact, limit));
                 }
             }
             facts.remember(client, sources);
@@ -119,11 +125,11 @@ impl Identities {
         }
     }
 
-    fn describe(&self, source: Source, fact: &Fact, is_shown: bool) -> Part {
+    fn describe(&self, source: Source, fact: &Fact, limit: Limit) -> Part {
         match fact {
             Fact::Address(address) => Part::Address(self.grouping.range(*address)),
-            Fact::Text(text) => Part::of(Some(source), text, is_shown),
-            Fact::KeyHolder(id, _) => Part::of(Some(source), id.as_bytes(), is_shown),
+            Fact::Text(text) => Part::of(Some(source), text, limit),
+            Fact::KeyHolder(id, _) => Part::of(Some(source), id.as_bytes(), limit),
         }
     }
 
@@ -146,6 +152,10 @@ impl Identities {
 }
 
 impl Facts for &Caller {
+    fn wants_label(&self) -> bool {
+        true
+    }
+
     fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified> {
         match sources[index] {
             source if source == Source::ApiKey || source.is_of_the_caller() => {

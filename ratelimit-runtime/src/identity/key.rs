@@ -35,7 +35,14 @@ pub struct Key {
     pub(super) values: SmallVec<[Value; 1]>,
     pub(super) via: Option<Box<str>>,
     /// In place of values, for a client of which only the hash is known.
-    pub(super) stored: Option<StoredClient>,
+    pub(super) stored: Option<Box<Stored>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub(super) client: StoredClient,
+    /// What a list calls it.
+    pub(super) name: Option<Box<str>>,
 }
 
 #[derive(Clone)]
@@ -61,8 +68,8 @@ impl Key {
         Self { via: Some(alternative.into()), ..key.to_key() }
     }
 
-    pub(crate) fn of_stored(client: StoredClient) -> Self {
-        Self { stored: Some(client), ..Self::default() }
+    pub(crate) fn of_stored(client: StoredClient, name: Option<Box<str>>) -> Self {
+        Self { stored: Some(Box::new(Stored { client, name })), ..Self::default() }
     }
 
     fn of(value: Value) -> Self {
@@ -73,9 +80,17 @@ impl Key {
         Self::of(Value::Text(text.to_string()))
     }
 
-    fn and(mut self, other: Self) -> Self {
+    pub(crate) fn and(mut self, other: Self) -> Self {
         self.values.extend(other.values);
         self
+    }
+
+    /// Whether any value is the name of a hidden one, such as `#8cf9e86d`, or ends with that.
+    #[cfg(feature = "admin")]
+    pub(crate) fn has_hidden_name(&self) -> bool {
+        self.values
+            .iter()
+            .any(|value| value.text().rsplit(" + ").next().is_some_and(super::is_hidden_name))
     }
 
     pub(super) fn caller(&self) -> Option<&Caller> {
@@ -179,14 +194,14 @@ impl<'de> Deserialize<'de> for Key {
             Signed(i64),
             Combined(Vec<Key>),
             Via { via: String, key: Key },
-            Stored { hash: StoredClient },
+            Stored { hash: StoredClient, name: Option<Box<str>> },
         }
         Ok(match Written::deserialize(deserializer)? {
             Written::Text(text) => text.to_key(),
             Written::Unsigned(number) => number.to_key(),
             Written::Signed(number) => number.to_key(),
             Written::Combined(keys) => keys.into_iter().fold(Self::default(), Self::and),
-            Written::Stored { hash } => Self::of_stored(hash),
+            Written::Stored { hash, name } => Self::of_stored(hash, name),
             Written::Via { via, key } => Self::via(&via, key),
         })
     }

@@ -12,13 +12,19 @@ use super::{Client, Grouping, Identities, Identity, Key, Label, Part, Unidentifi
 use crate::error::Error;
 use crate::limit::{Limit, Source, registry};
 
+#[derive(Clone, Copy)]
 struct KeyFacts<'a> {
     key: &'a Key,
     limit: Limit,
     grouping: Grouping,
+    wants_label: bool,
 }
 
 impl Facts for KeyFacts<'_> {
+    fn wants_label(&self) -> bool {
+        self.wants_label
+    }
+
     fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified> {
         let Some(value) = self.key.after(sources, index).first() else { return Ok(None) };
         Ok(match (sources[index], value) {
@@ -36,29 +42,36 @@ impl Facts for KeyFacts<'_> {
 
 impl Identities {
     /// Whom a request with these values would be counted as. Values that fit no source count as a `key_by`.
+    #[inline]
     pub(crate) fn of_key(&self, limit: Limit, key: &Key) -> Identity {
+        self.of_any_key(KeyFacts { key, limit, grouping: self.grouping, wants_label: false })
+    }
+
+    fn of_any_key(&self, facts: KeyFacts) -> Identity {
+        let KeyFacts { key, limit, wants_label, .. } = facts;
         let has_key_by = limit.0.declared.key_by.is_some();
         let mut identity =
-            self.fit(limit, key, |rest| !(has_key_by && rest.is_empty())).unwrap_or_else(|| {
-                let label = self.labels(limit).then(Arc::default);
+            self.fit(facts, |rest| !(has_key_by && rest.is_empty())).unwrap_or_else(|| {
+                let label = (wants_label || self.labels(limit)).then(Arc::default);
                 let mut identity = Identity { label, ..Identity::default() };
                 identity.set_caller(key.caller());
                 identity.add(&key.values, limit, self.grouping);
                 identity
             });
-        if let Some(stored) = key.stored {
-            identity.client = Client(stored.0);
+        if let Some(stored) = &key.stored {
+            identity.client = Client(stored.client.0);
             identity.is_concealed = true;
-            identity.label = identity.label.map(|_| Label([Part::Hidden].into()).into());
+            identity.label = identity.label.map(|_| Label::of_name(stored.name.as_deref()).into());
         }
         identity
     }
 
-    /// As `of_key`, but it fails if no request can be counted as that.
+    /// As `of_key`, but always with a label, and it fails if no request can be counted as that.
     pub(crate) fn of_possible_key(&self, limit: Limit, key: &Key) -> Result<Identity, Error> {
         key.check_via(limit)?;
+        let facts = KeyFacts { key, limit, grouping: self.grouping, wants_label: true };
         if takes_any_name(limit) || key.stored.is_some() {
-            return Ok(self.of_key(limit, key));
+            return Ok(self.of_any_key(facts));
         }
         let declared = &limit.0.declared;
         let by_address =
@@ -75,7 +88,7 @@ impl Identities {
             "a blank value names no client"
         } else if by_address && key.values.iter().any(is_range) {
             "a range is not one client"
-        } else if let Some(identity) = self.fit(limit, key, is_whole) {
+        } else if let Some(identity) = self.fit(facts, is_whole) {
             return Ok(identity);
         } else {
             "no client can have that name"
@@ -85,7 +98,8 @@ impl Identities {
     }
 
     /// By the best alternative that leaves values for a `key_by` which `accepts` will take.
-    fn fit(&self, limit: Limit, key: &Key, accepts: impl Fn(&[Value]) -> bool) -> Option<Identity> {
+    fn fit(&self, mut facts: KeyFacts, accepts: impl Fn(&[Value]) -> bool) -> Option<Identity> {
+        let KeyFacts { key, limit, .. } = facts;
         let declared = &limit.0.declared;
         let rest = |sources: &[Source]| match key.after(sources, sources.len()) {
             // `global` is one budget, whoever is named.
@@ -99,7 +113,7 @@ impl Identities {
             .filter(|sources| key.is_via(sources) != Some(false) && accepts(rest(sources)));
         // Text fits any other source too, so an address must try `ip` first.
         let by_address = named.clone().filter(|sources| sources.contains(&Source::Ip));
-        let mut facts = KeyFacts { key, limit, grouping: self.grouping };
+
         let (mut identity, sources) =
             self.identify(limit, by_address.chain(named), &mut facts).ok()?;
         identity.add(rest(sources), limit, self.grouping);
@@ -125,7 +139,7 @@ impl Identity {
                 None => self.client.and_chosen(&value.text()),
             };
             if let Some(label) = &mut self.label {
-                let part = Part::of(None, value.text().as_bytes(), limit.0.declared.show_key);
+                let part = Part::of(None, value.text().as_bytes(), limit);
                 Arc::make_mut(label).0.push(part);
             }
         }

@@ -4,8 +4,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::StoredClient;
-use crate::limit::Source;
+use super::{Client, StoredClient};
+use crate::limit::{Limit, Source};
 
 /// A longer value is cut, since its client may have chosen it.
 const MAX_BYTES: usize = 128;
@@ -21,41 +21,67 @@ pub(crate) enum Part {
     Caller(Box<str>),
     Tenant(Box<str>),
     Text(Box<str>),
-    /// A value that may be a secret.
-    Hidden,
+    /// A value that may be a secret. If its limit bans, this has its hash, for the list of bans.
+    Hidden(#[serde(skip)] Client),
 }
 
 impl Part {
-    /// `source` is `None` for a value of `key_by`. `is_shown` is the limit's `show_key`.
-    pub(super) fn of(source: Option<Source>, value: &[u8], is_shown: bool) -> Self {
+    /// `source` is `None` for a value of `key_by`.
+    pub(super) fn of(source: Option<Source>, value: &[u8], limit: Limit) -> Self {
+        let declared = &limit.0.declared;
         let value = value.trim_ascii();
         let text = || String::from_utf8_lossy(&value[..value.len().min(MAX_BYTES)]).into();
         match source {
             // Cut short, it would name someone else.
             Some(Source::ApiKey | Source::User) if value.len() <= MAX_BYTES => Self::Caller(text()),
             Some(Source::Tenant) if value.len() <= MAX_BYTES => Self::Tenant(text()),
-            _ if is_shown || source.is_some_and(|source| !source.is_chosen_by_the_client()) => {
+            _ if declared.show_key
+                || source.is_some_and(|source| !source.is_chosen_by_the_client()) =>
+            {
                 Self::Text(text())
             }
-            _ => Self::Hidden,
+            _ if declared.ban.is_set() => {
+                Self::Hidden(Client::default().and_chosen(&String::from_utf8_lossy(value)))
+            }
+            _ => Self::Hidden(Client::default()),
         }
     }
 }
 
 impl Label {
+    pub(crate) const NONE: &Self = {
+        static NONE: Label = Label(SmallVec::new_const());
+        &NONE
+    };
+
+    /// Of a client that is known by its hash, and perhaps by what a list calls it.
+    pub(crate) fn of_name(name: Option<&str>) -> Self {
+        let name = name.filter(|name| name.len() <= 4 * MAX_BYTES);
+        Self([name.map_or(Part::Hidden(Client::default()), |name| Part::Text(name.into()))].into())
+    }
+
     /// The hidden parts are one piece, the start of the client's hash.
     pub(crate) fn text(&self, client: StoredClient) -> String {
         let shown = self.0.iter().filter_map(|part| match part {
             Part::Address(range) => Some(spell(*range)),
             Part::Caller(text) | Part::Tenant(text) | Part::Text(text) => Some(text.to_string()),
-            Part::Hidden => None,
+            Part::Hidden(_) => None,
         });
         let mut pieces: Vec<String> = shown.collect();
-        if self.0.contains(&Part::Hidden) {
+        if self.0.iter().any(|part| matches!(part, Part::Hidden(_))) {
             pieces.push(format!("#{:.8}", String::from(client.0)));
         }
         if pieces.is_empty() { "everyone".to_owned() } else { pieces.join(" + ") }
     }
+}
+
+/// Whether `text` is how a label shows its hidden parts.
+#[cfg(feature = "admin")]
+pub(crate) fn is_hidden_name(text: &str) -> bool {
+    let digits = text.trim().strip_prefix('#');
+    digits.is_some_and(|digits| {
+        digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+    })
 }
 
 /// A single address has no prefix length.

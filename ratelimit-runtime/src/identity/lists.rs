@@ -85,7 +85,7 @@ impl List {
         Ok(Self { ranges: Ranges::parse(setting, ranges)?, callers, tenants: HashSet::default() })
     }
 
-    pub(super) fn has(&self, address: Option<IpAddr>, callers: [Option<&Caller>; 2]) -> bool {
+    pub(crate) fn has(&self, address: Option<IpAddr>, callers: [Option<&Caller>; 2]) -> bool {
         let is_listed = |caller: &&Caller| {
             self.callers.contains(caller.id.trim())
                 || caller.tenant.as_ref().is_some_and(|tenant| self.tenants.contains(tenant.trim()))

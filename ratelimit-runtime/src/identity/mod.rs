@@ -3,6 +3,7 @@
 mod address;
 mod caller;
 mod client;
+mod directory;
 mod entitlements;
 mod forwarded;
 mod identify;
@@ -23,9 +24,12 @@ pub(crate) use self::address::{Addresses, Trust};
 pub use self::caller::{AsCaller, Caller, as_caller};
 pub(crate) use self::client::{Client, Grouping, KeySecret, StoredClient};
 pub(crate) use self::entitlements::Entitlements;
+pub(crate) use self::forwarded::address;
 pub(crate) use self::identify::{Identities, Identity};
 pub use self::key::{Key, ToKey};
 pub use self::key_by::{ByDisplay, ByOptionalDisplay, ByToKey, KeyBy};
+#[cfg(feature = "admin")]
+pub(crate) use self::label::is_hidden_name;
 pub(crate) use self::label::{Label, Part, spell};
 pub(crate) use self::late_caller::{
     CallerWatch, Evidence, note_late_quota, watch_for_caller, watch_for_quota,

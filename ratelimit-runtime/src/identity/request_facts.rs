@@ -227,6 +227,17 @@ impl<'a> RequestFacts<'a> {
         Ok(identity)
     }
 
+    /// As `identify`, for a request that is refused anyway. If that would take a lookup or names nobody, it
+    /// goes by the address.
+    pub(crate) fn identify_at_once(&mut self, limit: Limit, has_key_by: bool) -> Option<Identity> {
+        let named = self.identify(limit, has_key_by, false).ok();
+        named.filter(|identity| identity.client != Client::default()).or_else(|| {
+            self.parts()?;
+            let by_address: &[Source] = &[Source::Ip];
+            Some(self.identities.identify(limit, [by_address].into_iter(), self).ok()?.0)
+        })
+    }
+
     /// Keeps what `identify` will need for `limit` once the head is gone.
     pub(crate) fn save(
         &mut self,

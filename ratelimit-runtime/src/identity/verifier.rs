@@ -21,7 +21,7 @@ use crate::quantity::{Micros, Moment};
 use crate::store::Capacity;
 
 /// A longer key is unknown without asking.
-const MAX_KEY: usize = 4096;
+pub(super) const MAX_KEY: usize = 4096;
 const KNOWN_FOR: Micros = Micros(30 * Micros::SECOND.0);
 /// How long a caller stands in for lookups that fail.
 const USABLE_FOR: Micros = Micros(600 * Micros::SECOND.0);
@@ -31,7 +31,7 @@ const CACHED_KEYS: usize = 100_000;
 /// A cached caller with an id, a tenant and a plan of ordinary length.
 const BYTES_FOR_A_KEY: usize = 256;
 /// For a lookup, and for a request's whole wait.
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// Over all addresses. A lookup outlasts a client that hangs up, so nothing else bounds them.
 const MAX_RUNNING: usize = 4096;
 
@@ -68,7 +68,7 @@ struct Known {
 type Pending = watch::Receiver<Option<KeyAnswer>>;
 
 pub(crate) struct Verifier {
-    lookup: Lookup,
+    pub(super) lookup: Lookup,
     clock: Clock,
     /// Apart from `missed`, so that invented keys cannot push good ones out.
     known: Cache<Digest, Known>,

@@ -7,10 +7,10 @@ use super::RateLimiter;
 use crate::activity::TopClient;
 use crate::error::Error;
 use crate::identity::range;
-use crate::overrides::{ActiveBlock, Blocked, StoredBlock};
+use crate::overrides::{ActiveBlock, Blocked, Edit, Edited, Expected, StoredBlock, Version};
 
-/// Of an id, and of a note.
-const MAX_BYTES: usize = 256;
+const MAX_ID_BYTES: usize = 256;
+const MAX_NOTE_CHARACTERS: usize = 256;
 
 /// Clients that are to get a 403 on every limited route, even if they are on the allowlist. Direct
 /// calls are not affected.
@@ -51,7 +51,7 @@ impl Block {
     /// A top client's caller, or else its address, or else its tenant. A client that has none of those
     /// is blocked wherever its own limit applies.
     pub fn client(client: &TopClient) -> Self {
-        Self::of(client.blocked().ok_or_else(|| {
+        Self::of(client.block().ok_or_else(|| {
             Error::invalid("that client is everyone; override the limit's count instead")
         }))
     }
@@ -61,7 +61,7 @@ impl Block {
         Self { expires_in: Some(duration), ..self }
     }
 
-    /// Says why, for other operators. It has 256 bytes at most, and the client never sees it.
+    /// Says why, for other operators. It has 256 characters at most, and the client never sees it.
     pub fn note(self, note: impl Into<String>) -> Self {
         Self { note: Some(note.into()), ..self }
     }
@@ -95,10 +95,10 @@ impl From<&ActiveBlock> for Block {
 
 fn checked_id(id: impl Display) -> Result<String, Error> {
     let id = id.to_string().trim().to_owned();
-    let is_valid = (1..=MAX_BYTES).contains(&id.len());
+    let is_valid = (1..=MAX_ID_BYTES).contains(&id.len());
     is_valid
         .then_some(id)
-        .ok_or_else(|| Error::invalid(format!("a blocked id has 1 to {MAX_BYTES} bytes")))
+        .ok_or_else(|| Error::invalid(format!("a blocked id has 1 to {MAX_ID_BYTES} bytes")))
 }
 
 /// Leaves out whom it blocks.
@@ -114,18 +114,29 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// If the block is malformed, there are 2,000 already, or the store cannot be reached.
+    /// If the block is malformed, its id is an address or an API key, there are 2,000 already, or the store cannot be
+    /// reached.
     pub async fn block(&self, block: Block) -> Result<(), Error> {
+        self.block_if(block, Expected::Anything).await.map(drop)
+    }
+
+    pub(crate) async fn block_if(&self, block: Block, expected: Expected) -> Result<Edited, Error> {
         let Block { blocked, note, expires_in } = block;
-        if note.as_ref().is_some_and(|note| note.len() > MAX_BYTES) {
-            return Err(Error::invalid(format!("a block's note has {MAX_BYTES} bytes at most")));
+        if note.as_ref().is_some_and(|note| note.chars().count() > MAX_NOTE_CHARACTERS) {
+            return Err(Error::invalid(format!(
+                "a block's note has {MAX_NOTE_CHARACTERS} characters at most"
+            )));
         }
         if expires_in == Some(Duration::ZERO) {
             return Err(Error::invalid("the block would expire at once"));
         }
-        let entry = StoredBlock { block: blocked?, note, until: None };
-        let Some(engine) = self.ready_engine().await else { return Ok(()) };
-        engine.overrides.block(&engine.store, entry, expires_in.map(Into::into)).await
+        let entry = StoredBlock { block: blocked?, note, until: None, version: Version::default() };
+        if let Blocked::Caller(id) | Blocked::Tenant(id) = &entry.block {
+            self.0.identities.check_id(id).await?;
+        }
+        let is_replaced = &|old: &StoredBlock| old.block == entry.block;
+        self.edit(Edit { is_replaced, new: Some((&entry, expires_in.map(Into::into))), expected })
+            .await
     }
 
     /// Lifts the block of exactly these clients, and tells whether there was one.
@@ -134,9 +145,21 @@ impl RateLimiter {
     ///
     /// If the block is malformed, or the store cannot be reached.
     pub async fn unblock(&self, block: Block) -> Result<bool, Error> {
+        self.unblock_if(block, Expected::Anything).await.map(Edited::has_replaced_one)
+    }
+
+    pub(crate) async fn unblock_if(
+        &self,
+        block: Block,
+        expected: Expected,
+    ) -> Result<Edited, Error> {
         let blocked = block.blocked?;
-        let Some(engine) = self.ready_engine().await else { return Ok(false) };
-        engine.overrides.unblock(&engine.store, &blocked).await
+        self.edit(Edit {
+            is_replaced: &|old: &StoredBlock| old.block == blocked,
+            new: None,
+            expected,
+        })
+        .await
     }
 
     /// The blocks that are in force on this instance, oldest first.
@@ -144,6 +167,6 @@ impl RateLimiter {
     pub fn blocks(&self) -> Vec<ActiveBlock> {
         let Some(engine) = &self.0.engine else { return Vec::new() };
         engine.poller.wake();
-        engine.overrides.list_blocks()
+        engine.overrides.list_blocks(|_| true)
     }
 }

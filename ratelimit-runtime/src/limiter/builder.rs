@@ -329,8 +329,9 @@ impl Builder {
         Self { threshold_hook: Some(Arc::new(hook)), ..self }
     }
 
-    /// Consents to keeping the addresses and ids of the top clients in the store for a few minutes, for
-    /// [`most_refused`](RateLimiter::most_refused), [`busiest`](RateLimiter::busiest) and the admin page.
+    /// Consents to keeping some clients' addresses and ids in the store, for [`most_refused`](RateLimiter::most_refused),
+    /// [`busiest`](RateLimiter::busiest), [`bans`](RateLimiter::bans) and the admin page. A top client's stays for a few
+    /// minutes, and that of a client with a ban or an override for as long as that lasts.
     ///
     /// API keys are never kept. Values from a header, a parameter or `key_by` stay hashed, unless
     /// their limit has `show_key`.
@@ -355,13 +356,13 @@ impl Builder {
         let mut entries = Vec::new();
         for change in &overrides {
             if limits.has(change.limit.trim()) {
-                entries.push(change.entry(&identities, &limits)?);
+                entries.push(change.entry(&identities, &limits, self.names_clients)?);
             } else {
                 limits.tolerate_unknown(&change.limit, "overrides")?;
             }
         }
         for change in &self.overrides {
-            entries.push(change.entry(&identities, &limits)?);
+            entries.push(change.entry(&identities, &limits, self.names_clients)?);
         }
         let overrides = Overrides::new(entries);
 
@@ -393,6 +394,7 @@ impl Builder {
                 slots: Slots::new(&store, self.lease.into()),
                 activity: activity.map(OnceLock::from).unwrap_or_default(),
                 observer: Observer::default(),
+                secret: identities.secret,
                 on_store_error: self.on_store_error,
                 hook: self.hook,
                 threshold_hook: self.threshold_hook,

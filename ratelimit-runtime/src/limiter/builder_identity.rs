@@ -15,7 +15,8 @@ impl Builder {
     ///
     /// A caller is cached for 30 s, and stands in for lookups that fail for ten minutes. An unknown
     /// key is cached for 5 s, and each address gets 30 lookups a minute for those. Each lookup is a
-    /// task of its own.
+    /// task of its own. An address has 16 at a time and all together 4,096, and after 30 failures in 5 s an address gets none.
+    /// The cache holds up to 100,000 keys. A key that is over 4,096 bytes, or not UTF-8, is unknown without a lookup.
     ///
     /// This picks a budget. To authenticate the request with it too, extract the [`Caller`].
     pub fn verify_api_key<F, Fut>(mut self, verify: F) -> Self
@@ -24,6 +25,28 @@ impl Builder {
         Fut: Future<Output = Result<Option<Caller>, BoxError>> + Send + 'static,
     {
         self.identity.lookup = Some(Box::new(move |key| Box::pin(verify(key))));
+        self
+    }
+
+    /// Says who has an id, so that the [admin page](crate::RateLimiter::admin_router) can judge a customer by its
+    /// own plan and quotas. Requests never call it.
+    ///
+    /// It gets whatever an operator searches for, so it may also find a customer by its email or its tenant's id.
+    /// `Ok(None)` is nobody. After an error, or no answer in 5 s, the page says that it cannot know.
+    ///
+    /// ```
+    /// use ratelimit_runtime::{Caller, RateLimiter};
+    ///
+    /// RateLimiter::in_memory().find_caller(|id| async move {
+    ///     Ok((id == "ann").then(|| Caller::new(id).tenant("acme").plan("pro")))
+    /// });
+    /// ```
+    pub fn find_caller<F, Fut>(mut self, find: F) -> Self
+    where
+        F: Fn(String) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<Caller>, BoxError>> + Send + 'static,
+    {
+        self.identity.finder = Some(Box::new(move |id| Box::pin(find(id))));
         self
     }
 

@@ -12,6 +12,7 @@ use crate::identity::{
 #[derive(Default)]
 pub(super) struct IdentitySettings {
     pub(super) lookup: Option<Lookup>,
+    pub(super) finder: Option<Lookup>,
     pub(super) api_key_header: Option<String>,
     pub(super) key_secret: Option<Vec<u8>>,
     pub(super) bearer: bool,
@@ -55,6 +56,7 @@ impl IdentitySettings {
                 .ok_or_else(|| Error::invalid("`ipv6_prefix` must be from 1 to 128"))?,
             key_header,
             verifier: self.lookup.map(|lookup| Verifier::new(lookup, memory.for_verifier())),
+            finder: self.finder,
             allowed: List::new("allow_ranges", &self.allow_ranges, &self.allow_callers)?,
             denied: List::new("deny_ranges", &self.deny_ranges, &self.deny_callers)?,
             callers: CallerWatch::default(),

@@ -1,5 +1,6 @@
 //! The handle that an app holds, and what it can do with it besides serving requests.
 
+mod bans;
 mod block;
 mod builder;
 mod builder_identity;
@@ -19,6 +20,7 @@ mod top;
 mod unlimited;
 mod usage;
 
+pub use self::bans::ActiveBan;
 pub use self::block::Block;
 pub use self::builder::Builder;
 pub(crate) use self::builder::StoreChoice;

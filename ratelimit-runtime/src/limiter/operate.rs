@@ -105,7 +105,7 @@ impl RateLimiter {
         Ok(())
     }
 
-    pub(super) fn checked_claim(&self, limit: LimitRef, key: &Key) -> Result<Claim, Error> {
+    pub(crate) fn checked_claim(&self, limit: LimitRef, key: &Key) -> Result<Claim, Error> {
         let (limit, identities) = (limit.resolve(&self.0.limits)?, &self.0.identities);
         Ok(Claim::direct(limit, identities.of_possible_key(limit, key)?, identities))
     }

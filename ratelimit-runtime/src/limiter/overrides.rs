@@ -6,9 +6,11 @@ use serde::Deserialize;
 
 use super::{LimitRef, RateLimiter};
 use crate::error::Error;
-use crate::identity::{Client, Identities, Key, StoredClient, ToKey};
+use crate::identity::{Client, Identities, Identity, Key, Part, ToKey};
 use crate::limit::{Catalogue, Configured, Limit};
-use crate::overrides::{ActiveOverride, Mode, StoredOverride, Subject};
+use crate::overrides::{
+    ActiveOverride, Edit, Edited, Entry, Expected, Mode, StoredOverride, Subject, Version,
+};
 use crate::quantity::{Micros, Scale};
 
 /// A change to one limit, for everyone, for one plan or for one client.
@@ -35,7 +37,7 @@ pub struct Override {
     /// The limit itself, if it was given so. The limiter may not have met a built one yet.
     #[serde(skip)]
     given: Option<Limit>,
-    client: Option<Key>,
+    pub(crate) client: Option<Key>,
     plan: Option<String>,
     count: Option<u64>,
     scale: Option<f64>,
@@ -109,7 +111,7 @@ impl Override {
         &self,
         identities: &Identities,
         limits: &Catalogue,
-    ) -> Result<(Limit, Option<StoredClient>), Error> {
+    ) -> Result<(Limit, Option<Identity>), Error> {
         let limit = self.find_limit(limits)?;
         let Some(key) = &self.client else { return Ok((limit, None)) };
         let identity = identities.of_possible_key(limit, key)?;
@@ -117,7 +119,7 @@ impl Override {
             let message = format!("{limit} is one budget for everyone; leave the `client` out");
             return Err(Error::invalid(message));
         }
-        Ok((limit, Some(identities.conceal(&identity))))
+        Ok((limit, Some(identity)))
     }
 
     /// What to store, and for how long.
@@ -125,8 +127,11 @@ impl Override {
         &self,
         identities: &Identities,
         limits: &Catalogue,
+        names_clients: bool,
     ) -> Result<(StoredOverride, Option<Micros>), Error> {
-        let (limit, client) = self.subject(identities, limits)?;
+        let (limit, identity) = self.subject(identities, limits)?;
+        let client = identity.as_ref().map(|identity| identities.conceal(identity));
+        let label = identity.and_then(|identity| identity.label).filter(|_| names_clients);
         let wrong = |mistake: &str| Error::invalid(format!("the override of {limit} {mistake}"));
         self.check(limit).map_err(|mistake| wrong(&mistake))?;
         let plan = self
@@ -142,6 +147,8 @@ impl Override {
             scale: scale.map_err(|mistake| wrong(&format!("is wrong: {mistake}")))?,
             mode: self.mode,
             until: None,
+            client_name: label.zip(client).map(|(label, client)| label.text(client)),
+            version: Version::default(),
         };
         Ok((entry, self.expires_in.map(Micros::from)))
     }
@@ -181,15 +188,29 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// If there is no such limit, no client can have that name, the override changes nothing, there are 1,000 already, or the
-    /// store cannot be reached.
+    /// If there is no such limit, no client can have that name, a caller's id is an address or an API key, the override
+    /// changes nothing, there are 1,000 already, or the store cannot be reached.
     pub async fn set_override(&self, change: Override) -> Result<(), Error> {
-        let identities = &self.0.identities;
-        let Some(engine) = self.ready_engine().await else {
-            return change.subject(identities, &self.0.limits).map(drop);
-        };
-        let (entry, lasts) = change.entry(identities, &engine.limits)?;
-        engine.overrides.set(&engine.store, entry, lasts).await
+        self.set_override_if(change, Expected::Anything).await.map(drop)
+    }
+
+    pub(crate) async fn set_override_if(
+        &self,
+        change: Override,
+        expected: Expected,
+    ) -> Result<Edited, Error> {
+        let (identities, limits) = (&self.0.identities, &self.0.limits);
+        let (_, identity) = change.subject(identities, limits)?;
+        let Some(engine) = &self.0.engine else { return Ok(Edited::Done(None, None)) };
+        let label = identity.and_then(|identity| identity.label).unwrap_or_default();
+        for part in &label.0 {
+            if let Part::Caller(id) | Part::Tenant(id) = part {
+                identities.check_id(id).await?;
+            }
+        }
+        let (entry, lasts) = change.entry(identities, limits, engine.names_clients())?;
+        let is_replaced = &|old: &StoredOverride| old.subject() == entry.subject();
+        self.edit(Edit { is_replaced, new: Some((&entry, lasts)), expected }).await
     }
 
     /// Removes the stored override with the limit, client and plan of `which`, and tells whether there
@@ -199,14 +220,22 @@ impl RateLimiter {
     ///
     /// If there is no such limit, or the store cannot be reached.
     pub async fn remove_override(&self, which: Override) -> Result<bool, Error> {
+        self.remove_override_if(which, Expected::Anything).await.map(Edited::has_replaced_one)
+    }
+
+    pub(crate) async fn remove_override_if(
+        &self,
+        which: Override,
+        expected: Expected,
+    ) -> Result<Edited, Error> {
         let name = which.limit.trim();
-        let Some(engine) = self.ready_engine().await else { return Ok(false) };
-        let overrides = &engine.overrides;
-        let store = &engine.store;
+        let Some(engine) = self.ready_engine().await else { return Ok(Edited::Done(None, None)) };
         let limit = match which.find_limit(&engine.limits) {
             Ok(limit) => limit,
-            Err(_) if overrides.list().iter().any(|old| old.limit == name) => {
-                return overrides.remove(store, |old| old.limit == name).await;
+            Err(_) if engine.overrides.list().iter().any(|old| old.limit == name) => {
+                let is_replaced =
+                    &|old: &StoredOverride| old.limit == name && expected.admits(Some(old.version));
+                return self.edit(Edit { is_replaced, new: None, expected }).await;
             }
             Err(error) => return Err(error),
         };
@@ -215,11 +244,18 @@ impl RateLimiter {
             which.client.as_ref().map(|key| identities.conceal(&identities.of_key(limit, key)));
         let plan = which.plan.as_ref().map(|plan| plan.trim().to_ascii_lowercase());
         let subject = Subject { limit: name, client, plan };
+        let is_replaced = &|old: &StoredOverride| old.subject() == subject;
+        let edited = self.edit(Edit { is_replaced, new: None, expected }).await?;
         // The name is checked last, since it may have been possible when the override was stored.
-        if overrides.remove(store, |old| old.subject() == subject).await? {
-            return Ok(true);
+        if !edited.has_replaced_one() {
+            which.subject(identities, &engine.limits)?;
         }
-        which.subject(identities, &engine.limits).map(|_| false)
+        Ok(edited)
+    }
+
+    pub(super) async fn edit<E: Entry>(&self, edit: Edit<'_, E>) -> Result<Edited, Error> {
+        let Some(engine) = self.ready_engine().await else { return Ok(Edited::Done(None, None)) };
+        engine.overrides.edit(&engine.store, edit).await
     }
 
     /// The overrides that are in force on this instance.

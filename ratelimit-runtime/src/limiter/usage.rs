@@ -2,7 +2,6 @@
 
 use std::borrow::Borrow;
 
-use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::RateLimiter;
@@ -12,9 +11,6 @@ use crate::identity::{Caller, Identities};
 use crate::limit::{Limit, registry};
 use crate::overrides::Mode;
 use crate::reservation::{Claim, Engine, LimitStatus, Resolved};
-
-/// As many as the limits of a handler, which fit one call to the store.
-const PEEKS_IN_A_CALL: usize = 32;
 
 /// What a caller has used of one limit. See [`RateLimiter::usage`].
 ///
@@ -70,8 +66,7 @@ impl RateLimiter {
             return Err(Error::invalid(fix));
         }
         let peeks: Vec<Op> = lookups.iter().filter_map(|lookup| lookup.peek).collect();
-        let replies = peeks.chunks(PEEKS_IN_A_CALL).map(|peeks| engine.store.send_exact(peeks));
-        let mut readings = try_join_all(replies).await?.into_iter().flatten();
+        let mut readings = engine.store.peek_all(&peeks).await?.into_iter();
         Ok(lookups.iter().filter_map(|lookup| lookup.usage(&mut readings)).collect())
     }
 }

@@ -12,7 +12,8 @@ use serde::Serialize;
 
 use super::blocks::ActiveBlocks;
 use super::document::{Copies, Entries};
-use super::{ActiveBlock, Blocked, Mode, StoredBlock, StoredOverride};
+
+use super::{ActiveBlock, Blocked, Edit, Edited, Entry, Mode, StoredOverride, Version};
 use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::error::{Error, ErrorKind};
@@ -34,6 +35,9 @@ pub struct ActiveOverride {
     pub limit: String,
     /// The hash of the one client that it is for.
     pub client: Option<String>,
+    /// That client in words, under [`name_clients`](crate::Builder::name_clients).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_name: Option<String>,
     /// The one plan that it is for.
     pub plan: Option<String>,
     /// The count in place of the declared one.
@@ -46,6 +50,8 @@ pub struct ActiveOverride {
     pub expires_in: Option<u64>,
     /// Whether it came from this instance's builder rather than from the store.
     pub configured: bool,
+    #[serde(skip)]
+    pub(crate) version: Version,
 }
 
 /// A scale is never NaN.
@@ -148,6 +154,8 @@ impl Overrides {
         let describe = |ActiveEntry { entry, is_configured }: &ActiveEntry| ActiveOverride {
             limit: entry.limit.clone(),
             client: entry.client.map(|client| client.0.into()),
+            client_name: entry.client_name.clone(),
+            version: entry.version,
             plan: entry.plan.clone(),
             count: entry.count,
             scale: entry.scale.map(|scale| scale.0),
@@ -160,33 +168,6 @@ impl Overrides {
             (entry.limit.clone(), entry.client.clone(), entry.plan.clone(), entry.configured)
         });
         list
-    }
-
-    pub(crate) async fn set(
-        &self,
-        store: &ResilientStore,
-        entry: StoredOverride,
-        lasts: Option<Micros>,
-    ) -> Result<(), Error> {
-        self.edit(store, |Entries { overrides: entries, .. }, now| {
-            entries.retain(|old| old.subject() != entry.subject());
-            entries.push(StoredOverride { until: lasts.map(|lasts| now + lasts), ..entry.clone() });
-            true
-        })
-        .await
-        .map(drop)
-    }
-
-    /// Whether there was one.
-    pub(crate) async fn remove(
-        &self,
-        store: &ResilientStore,
-        unwanted: impl Fn(&StoredOverride) -> bool,
-    ) -> Result<bool, Error> {
-        self.edit(store, |entries, _| {
-            entries.overrides.extract_if(.., |old| unwanted(old)).count() > 0
-        })
-        .await
     }
 
     /// Runs `test` against the blocks, if there are any. A failure counts only if none has expired,
@@ -214,35 +195,8 @@ impl Overrides {
         Some(current)
     }
 
-    pub(crate) fn list_blocks(&self) -> Vec<ActiveBlock> {
-        self.blocks.load().list(self.clock.now())
-    }
-
-    pub(crate) async fn block(
-        &self,
-        store: &ResilientStore,
-        entry: StoredBlock,
-        lasts: Option<Micros>,
-    ) -> Result<(), Error> {
-        self.edit(store, |Entries { blocks, .. }, now| {
-            blocks.retain(|old| old.block != entry.block);
-            blocks.push(StoredBlock { until: lasts.map(|lasts| now + lasts), ..entry.clone() });
-            true
-        })
-        .await
-        .map(drop)
-    }
-
-    /// Whether there was one.
-    pub(crate) async fn unblock(
-        &self,
-        store: &ResilientStore,
-        which: &Blocked,
-    ) -> Result<bool, Error> {
-        self.edit(store, |entries, _| {
-            entries.blocks.extract_if(.., |old| old.block == *which).count() > 0
-        })
-        .await
+    pub(crate) fn list_blocks(&self, is_wanted: impl Fn(&Blocked) -> bool) -> Vec<ActiveBlock> {
+        self.blocks.load().list(self.clock.now(), is_wanted)
     }
 
     /// Catches up with the store, and gives its time. What the store has lost is put back.
@@ -256,18 +210,19 @@ impl Overrides {
         self.exchange(store, &mut copies, Some(documents)).await
     }
 
-    /// `change` tells whether it has changed anything, and this whether it ever did.
-    async fn edit(
+    pub(crate) async fn edit<E: Entry>(
         &self,
         store: &ResilientStore,
-        mut change: impl FnMut(&mut Entries, Moment) -> bool,
-    ) -> Result<bool, Error> {
+        edit: Edit<'_, E>,
+    ) -> Result<Edited, Error> {
         let mut copies = self.copies.lock().await;
         let mut now = self.exchange(store, &mut copies, None).await?;
-        for earlier_swaps in 0..MAX_SWAPS {
+        let mut earlier = None;
+        for _ in 0..MAX_SWAPS {
             let mut entries = copies.live_entries(now);
-            if !change(&mut entries, now) {
-                return Ok(earlier_swaps > 0);
+            let edited = edit.apply(&mut entries, now, earlier);
+            if matches!(edited, Edited::Conflict(_) | Edited::Done(None, None)) {
+                return Ok(edited);
             }
             if entries.blocks.len() > MAX_BLOCKS {
                 return Err(Error::invalid(format!(
@@ -283,8 +238,9 @@ impl Overrides {
             let ours = documents.each_ref().map(|document| Revision::of(document));
             now = self.exchange(store, &mut copies, Some(documents)).await?;
             if copies.revisions() == ours {
-                return Ok(true);
+                return Ok(edited);
             }
+            earlier = Some(edited);
         }
         Err(Error::new(
             ErrorKind::StoreUnavailable,

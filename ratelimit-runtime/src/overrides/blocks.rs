@@ -3,8 +3,9 @@
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::Version;
 use crate::digest::Digest;
-use crate::identity::{List, Ranges, spell};
+use crate::identity::{Label, List, Part, Ranges, spell};
 use crate::quantity::{Micros, Moment};
 
 /// This is part of the stored format.
@@ -26,9 +27,22 @@ pub(crate) struct StoredBlock {
     pub(crate) note: Option<String>,
     /// On the store's clock in the document, and on ours in `ActiveBlocks`.
     pub(crate) until: Option<Moment>,
+    #[serde(skip)]
+    pub(crate) version: Version,
 }
 
 impl Blocked {
+    /// A client's caller, address or tenant, or else its `counter`. `None` for everyone.
+    pub(crate) fn of(label: &Label, counter: Digest) -> Option<Self> {
+        let blocked = label.0.iter().map(|part| match part {
+            Part::Caller(id) => (0, Self::Caller(id.to_string())),
+            Part::Address(range) => (1, Self::Range(*range)),
+            Part::Tenant(id) => (2, Self::Tenant(id.to_string())),
+            Part::Text(_) | Part::Hidden(_) => (3, Self::Counter(counter)),
+        });
+        blocked.min_by_key(|(rank, _)| *rank).map(|(_, blocked)| blocked)
+    }
+
     /// Its kind and its value.
     pub(crate) fn describe(&self) -> (&'static str, String) {
         match self {
@@ -41,6 +55,12 @@ impl Blocked {
 }
 
 impl StoredBlock {
+    fn describe(&self, now: Moment) -> ActiveBlock {
+        let (kind, value) = self.block.describe();
+        let expires_in = self.until.map(|until| until.since(now).seconds_rounded_up());
+        ActiveBlock { kind, value, note: self.note.clone(), expires_in, version: self.version }
+    }
+
     pub(super) fn is_live(&self, now: Moment) -> bool {
         self.until.is_none_or(|until| until > now)
     }
@@ -58,6 +78,8 @@ pub struct ActiveBlock {
     pub note: Option<String>,
     /// The seconds that it has left, if it expires.
     pub expires_in: Option<u64>,
+    #[serde(skip)]
+    pub(crate) version: Version,
 }
 
 #[derive(Default)]
@@ -87,12 +109,13 @@ impl ActiveBlocks {
         active
     }
 
-    pub(super) fn list(&self, now: Moment) -> Vec<ActiveBlock> {
-        let describe = |entry: &StoredBlock| {
-            let (kind, value) = entry.block.describe();
-            let expires_in = entry.until.map(|until| until.since(now).seconds_rounded_up());
-            ActiveBlock { kind, value, note: entry.note.clone(), expires_in }
-        };
-        self.entries.iter().filter(|entry| entry.is_live(now)).map(describe).collect()
+    pub(super) fn list(
+        &self,
+        now: Moment,
+        is_wanted: impl Fn(&Blocked) -> bool,
+    ) -> Vec<ActiveBlock> {
+        let live =
+            self.entries.iter().filter(|entry| entry.is_live(now) && is_wanted(&entry.block));
+        live.map(|entry| entry.describe(now)).collect()
     }
 }

@@ -1,9 +1,11 @@
 //! The overrides and blocks as they are stored. This is part of the stored format.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Mode, StoredBlock};
+use super::{Mode, StoredBlock, Version};
 use crate::digest::Digest;
 use crate::identity::StoredClient;
 use crate::quantity::{Moment, Scale};
@@ -23,6 +25,19 @@ pub(crate) struct StoredOverride {
     pub(crate) mode: Option<Mode>,
     /// On the store's clock in the document, and on ours in `Active`.
     pub(crate) until: Option<Moment>,
+    /// Stored as an entry of its own, since an override with an unknown field would not apply in release 0.2.0.
+    #[serde(skip)]
+    pub(crate) client_name: Option<String>,
+    #[serde(skip)]
+    pub(crate) version: Version,
+}
+
+/// What to call the client of an override in the same document.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredName {
+    name_of: StoredClient,
+    name: String,
 }
 
 impl StoredOverride {
@@ -52,7 +67,7 @@ pub(crate) struct Subject<'a> {
 
 /// All that the documents say.
 #[derive(Clone, Default)]
-pub(super) struct Entries {
+pub(crate) struct Entries {
     pub(super) overrides: Vec<StoredOverride>,
     pub(super) blocks: Vec<StoredBlock>,
 }
@@ -93,11 +108,15 @@ impl Copies {
 
     fn write(&self, entries: &Entries, orders: Documents<Order>) -> Documents<Vec<u8>> {
         let overrides = |document| {
-            entries
-                .overrides
-                .iter()
-                .filter(move |entry| entry.document() == document)
-                .flat_map(to_raw_value)
+            let own = entries.overrides.iter().filter(move |entry| entry.document() == document);
+            let name = |entry: &StoredOverride| {
+                to_raw_value(&StoredName {
+                    name_of: entry.client?,
+                    name: entry.client_name.clone()?,
+                })
+                .ok()
+            };
+            own.clone().flat_map(to_raw_value).chain(own.filter_map(name))
         };
         let [first, second] = &self.0;
         let blocks = entries.blocks.iter().flat_map(to_raw_value);
@@ -156,14 +175,21 @@ impl DocumentCopy {
         self.order = order;
         self.entries = Entries::default();
         self.unknown.clear();
+        let mut names = HashMap::new();
         for entry in entries {
-            if let Ok(change) = serde_json::from_str::<StoredOverride>(entry.get()) {
-                self.entries.overrides.push(change);
-            } else if let Ok(block) = serde_json::from_str::<StoredBlock>(entry.get()) {
-                self.entries.blocks.push(block);
+            let version = Version::of(entry.get());
+            if let Ok(change) = serde_json::from_str(entry.get()) {
+                self.entries.overrides.push(StoredOverride { version, ..change });
+            } else if let Ok(block) = serde_json::from_str(entry.get()) {
+                self.entries.blocks.push(StoredBlock { version, ..block });
+            } else if let Ok(StoredName { name_of, name }) = serde_json::from_str(entry.get()) {
+                names.insert(name_of, name);
             } else {
                 self.unknown.push(entry);
             }
+        }
+        for entry in &mut self.entries.overrides {
+            entry.client_name = entry.client.and_then(|client| names.get(&client).cloned());
         }
     }
 

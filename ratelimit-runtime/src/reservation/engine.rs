@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Hook, Slots, ThresholdHook};
 use crate::activity::Activity;
+use crate::identity::KeySecret;
 use crate::limit::{Catalogue, OnStoreError};
 use crate::observe::Observer;
 use crate::overrides::{Overrides, Poller};
@@ -17,6 +18,8 @@ pub(crate) struct Engine {
     pub(crate) slots: Arc<Slots>,
     pub(crate) on_store_error: OnStoreError,
     pub(crate) observer: Observer,
+    /// For the hashes in the list of bans.
+    pub(crate) secret: KeySecret,
     pub(crate) hook: Option<Hook>,
     pub(crate) threshold_hook: Option<ThresholdHook>,
     /// Nothing is counted until something asks for it.
@@ -24,6 +27,10 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
+    pub(crate) fn names_clients(&self) -> bool {
+        self.activity.get().is_some_and(|activity| activity.names_clients)
+    }
+
     /// From the first call on, each limit's requests are counted.
     pub(crate) fn activity(&self) -> &Activity {
         self.activity.get_or_init(|| Activity::new(&self.store, false))

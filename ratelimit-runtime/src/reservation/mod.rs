@@ -8,6 +8,7 @@ mod counter_charge;
 mod engine;
 mod event;
 mod lifecycle;
+mod report;
 mod resolve;
 mod slots;
 mod stage;

@@ -2,18 +2,16 @@
 //!
 //! A stage begins as a reservation of its own. It is charged all or nothing, in one round trip.
 
-use std::cell::OnceCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use axum::http::request::Parts;
 
 use super::status::LimitStatuses;
-use super::{Claim, CounterCharge, Engine, Event, LimitStatus, Reservation, Resolved};
+use super::{Claim, CounterCharge, Engine, LimitStatus, Reservation, Resolved};
 use crate::algorithm::{Ops, Reading, Verdict};
-use crate::identity::{Label, Unidentified};
+use crate::identity::Unidentified;
 use crate::limit::OnStoreError;
-use crate::observe::{self, Outcome};
+use crate::observe::Outcome;
 use crate::quantity::Micros;
 use crate::store::{CheckOptions, Fault, Origin, Unanswered};
 
@@ -77,11 +75,18 @@ impl Reservation {
     /// Fails if the client of any claim is blocked by its hash.
     #[inline]
     pub(crate) fn screen(&self, engine: &Engine) -> Result<(), Unidentified> {
-        engine.overrides.check_blocks(|blocks| {
-            let is_blocked =
-                self.charges.iter().any(|charge| blocks.counters.contains(&charge.op.key.id));
-            if is_blocked { Err(Unidentified::Forbidden) } else { Ok(()) }
-        })
+        engine
+            .overrides
+            .check_blocks(|blocks| {
+                let is_blocked =
+                    self.charges.iter().any(|charge| blocks.counters.contains(&charge.op.key.id));
+                if is_blocked { Err(Unidentified::Forbidden) } else { Ok(()) }
+            })
+            .inspect_err(|_| {
+                for charge in &self.charges {
+                    engine.report_blocked(charge.limit, Some(charge.sender()));
+                }
+            })
     }
 
     /// Takes account of what the request's earlier stages have paid, and how long they have waited.
@@ -175,6 +180,9 @@ impl Reservation {
                 || Some(charge.status_at(reading)),
                 request,
             );
+            if reading.banned > Micros::ZERO {
+                engine.report_ban(charge, reading.banned, origin);
+            }
         }
         if is_refused {
             return Err(self.denial(readings));
@@ -244,36 +252,5 @@ impl Reservation {
         enforced
             .map(|charge| charge.limit.0.declared.on_store_error.unwrap_or(engine.on_store_error))
             .max()
-    }
-}
-
-impl Engine {
-    #[inline]
-    fn report(
-        &self,
-        charge: &CounterCharge,
-        outcome: Outcome,
-        origin: Option<Origin>,
-        status: impl FnOnce() -> Option<LimitStatus>,
-        request: Option<&Parts>,
-    ) {
-        let CounterCharge { limit, client: stored, .. } = *charge;
-        self.observer.decision(limit.name(), outcome, origin.map_or("none", Origin::as_str));
-        let activity = self.activity.get();
-        if activity.is_none() && self.hook.is_none() {
-            return;
-        }
-        let unnamed = Label::default();
-        let label = charge.label.as_deref().unwrap_or(&unnamed);
-        if let Some(activity) = activity.filter(|_| outcome != Outcome::Unavailable) {
-            activity.count(limit, &charge.op.key, stored, label, outcome == Outcome::Refused);
-        }
-        if let Some(hook) = &self.hook {
-            let client = OnceCell::new();
-            let event = Event { limit, outcome, status: status(), request, label, stored, client };
-            if catch_unwind(AssertUnwindSafe(|| hook(&event))).is_err() {
-                observe::set_up_mistake("the `on_decision` hook panicked; the request went on");
-            }
-        }
     }
 }

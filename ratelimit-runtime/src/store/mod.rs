@@ -19,7 +19,7 @@ mod watcher;
 pub(crate) use self::debit::{Amendment, Debit};
 #[cfg(feature = "redis")]
 pub(crate) use self::document::Snapshot;
-pub(crate) use self::document::{Documents, Exchange, Revision};
+pub(crate) use self::document::{BAN_PAGES, Documents, Exchange, PageSwap, Revision};
 pub(crate) use self::fault::Fault;
 pub use self::health::Health;
 #[cfg(feature = "redis")]

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, select};
+use futures_util::future::{BoxFuture, select, try_join_all};
 use tokio::runtime::Handle;
 
 use super::document::Snapshot;
@@ -194,6 +194,14 @@ impl ResilientStore {
             Location::Shared(shared) => shared.unspent(op),
             Location::Memory(_) => Unspent::Nothing,
         }
+    }
+
+    /// Any number of peeks, in one round trip.
+    pub(crate) async fn peek_all(&self, peeks: &[Op]) -> Result<Vec<Reading>, Fault> {
+        /// As many as the limits of a handler, which fit one call to the store.
+        const PEEKS_IN_A_CALL: usize = 32;
+        let replies = peeks.chunks(PEEKS_IN_A_CALL).map(|peeks| self.send_exact(peeks));
+        Ok(try_join_all(replies).await?.into_iter().flatten().collect())
     }
 
     /// Applies ops that read or replace whole counters. They are on their way when this returns.

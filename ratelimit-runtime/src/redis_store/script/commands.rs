@@ -1,4 +1,4 @@
-//! Calls of the smaller scripts: inquiries, deletions, documents and reports.
+//! Calls of the smaller scripts: inquiries, deletions, documents, reports and the list of bans.
 
 use redis::{Cmd, Value};
 
@@ -8,7 +8,7 @@ use super::{COMMON_TAG, ClockSource, Envelope, KeyName, Prefix};
 use crate::algorithm::CounterKey;
 use crate::quantity::{Micros, Moment};
 use crate::redis_store::record::{Record, RecordKey};
-use crate::store::{Exchange, Snapshot};
+use crate::store::{BAN_PAGES, Exchange, PageSwap, Revision, Snapshot};
 
 /// A proxy sends a script to the shard of its first key, so it needs the call's as `beside`.
 pub(crate) fn inquiry(
@@ -38,7 +38,13 @@ pub(crate) fn exchange(exchange: &Exchange, envelope: Envelope) -> Cmd {
         Exchange::Documents { .. } => {
             (&scripts.document, vec![KeyName::Document, KeyName::SecondDocument])
         }
-        _ => (&scripts.reports, (0..=u8::MAX).map(KeyName::Report).collect()),
+        Exchange::Publish(_) | Exchange::Gather => {
+            (&scripts.reports, (0..=u8::MAX).map(KeyName::Report).collect())
+        }
+        Exchange::ReadBans => (&scripts.ban_pages, (0..BAN_PAGES).map(KeyName::BanPage).collect()),
+        Exchange::SwapBans(swaps) => {
+            (&scripts.ban_pages, swaps.iter().map(|swap| KeyName::BanPage(swap.number)).collect())
+        }
     };
     if envelope.clock == ClockSource::Ttl {
         keys.push(KeyName::Clock(COMMON_TAG));
@@ -56,6 +62,17 @@ pub(crate) fn exchange(exchange: &Exchange, envelope: Envelope) -> Cmd {
             call.arg(report);
         }
         Exchange::Gather => {}
+        Exchange::ReadBans => {
+            let impossible_revision = [b'-'; Revision::LENGTH + 1];
+            for _ in 0..BAN_PAGES {
+                call.arg(&impossible_revision[..]).arg("").arg("");
+            }
+        }
+        Exchange::SwapBans(swaps) => {
+            for PageSwap { known, page, lasts, .. } in swaps {
+                call.arg(&known.0).arg(page).arg(milliseconds(*lasts));
+            }
+        }
     }
     call
 }

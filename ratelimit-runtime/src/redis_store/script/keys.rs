@@ -28,6 +28,7 @@ pub(crate) enum KeyName<'a> {
     SecondDocument,
     /// One of the places for an instance's report.
     Report(u8),
+    BanPage(u8),
 }
 
 /// What every key starts with, format version included.
@@ -85,6 +86,10 @@ impl Prefix {
             KeyName::Report(place) => {
                 start(Some("report"), COMMON_TAG);
                 out.extend_from_slice(place.to_string().as_bytes());
+            }
+            KeyName::BanPage(number) => {
+                start(Some("bans"), COMMON_TAG);
+                out.extend_from_slice(number.to_string().as_bytes());
             }
             KeyName::Document => {
                 start(None, COMMON_TAG);

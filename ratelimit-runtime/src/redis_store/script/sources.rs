@@ -20,6 +20,7 @@ pub(crate) struct Scripts {
     pub(super) call_hash: String,
     pub(super) document: String,
     pub(super) reports: String,
+    pub(super) ban_pages: String,
 }
 
 impl ClockSource {
@@ -42,6 +43,7 @@ impl Scripts {
             call,
             document: [clock, include_str!("document.lua")].concat(),
             reports: [clock, include_str!("reports.lua")].concat(),
+            ban_pages: [clock, include_str!("ban_pages.lua")].concat(),
         }
     }
 }

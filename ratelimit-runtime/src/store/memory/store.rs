@@ -14,7 +14,7 @@ use crate::quantity::{Micros, Moment};
 use crate::store::document::Snapshot;
 use crate::store::interface::Store;
 use crate::store::job::{Delivery, Reply};
-use crate::store::{Documents, Exchange, Fault, Health, Revision};
+use crate::store::{BAN_PAGES, Documents, Exchange, Fault, Health, PageSwap, Revision};
 
 /// The clock is left alone while it is this close to the true time.
 pub(crate) const CLOCK_TOLERANCE: Micros = Micros(5 * Micros::SECOND.0);
@@ -25,6 +25,7 @@ pub(crate) struct MemoryStore {
     correction: AtomicI64,
     counters: Table<Counter>,
     documents: Mutex<Documents<Vec<u8>>>,
+    ban_pages: Mutex<[Vec<u8>; BAN_PAGES as usize]>,
 }
 
 impl Store for MemoryStore {
@@ -33,21 +34,16 @@ impl Store for MemoryStore {
     }
 
     fn exchange(&self, exchange: Exchange) -> BoxFuture<'_, Result<Snapshot, Fault>> {
-        let mut snapshot = Snapshot { now: self.clock.now(), values: Vec::new() };
-        // No other instance shares this store, so there are no reports.
-        if let Exchange::Documents { known, replacements } = exchange {
-            let mut documents = self.documents.lock();
-            if let Some(replacements) = replacements
-                && documents.each_ref().map(|document| Revision::of(document)) == known
-            {
-                *documents = replacements;
+        let values = match exchange {
+            Exchange::Documents { known, replacements } => self.swap_documents(known, replacements),
+            // No other instance shares this store, so there are no reports.
+            Exchange::Publish(_) | Exchange::Gather => Vec::new(),
+            Exchange::ReadBans => self.ban_pages.lock().iter().cloned().map(Some).collect(),
+            Exchange::SwapBans(swaps) => {
+                swaps.into_iter().map(|swap| self.swap_page(swap)).collect()
             }
-            let if_changed = |(document, known): (&Vec<u8>, Revision)| {
-                (Revision::of(document) != known).then(|| document.clone())
-            };
-            snapshot.values = documents.iter().zip(known).map(if_changed).collect();
-        }
-        Box::pin(std::future::ready(Ok(snapshot)))
+        };
+        Box::pin(std::future::ready(Ok(Snapshot { now: self.clock.now(), values })))
     }
 
     fn health(&self) -> Health {
@@ -68,7 +64,39 @@ impl HeapSize for Counter {
 impl MemoryStore {
     pub(crate) fn new(capacity: Capacity) -> Self {
         let counters = Table::new("counters", capacity);
-        Self { clock: Clock::new(), correction: 0.into(), counters, documents: Mutex::default() }
+        Self {
+            clock: Clock::new(),
+            correction: 0.into(),
+            counters,
+            documents: Mutex::default(),
+            ban_pages: Mutex::default(),
+        }
+    }
+
+    fn swap_documents(
+        &self,
+        known: Documents<Revision>,
+        replacements: Option<Documents<Vec<u8>>>,
+    ) -> Vec<Option<Vec<u8>>> {
+        let mut documents = self.documents.lock();
+        if let Some(replacements) = replacements
+            && documents.each_ref().map(|document| Revision::of(document)) == known
+        {
+            *documents = replacements;
+        }
+        let if_changed = |(document, known): (&Vec<u8>, Revision)| {
+            (Revision::of(document) != known).then(|| document.clone())
+        };
+        documents.iter().zip(known).map(if_changed).collect()
+    }
+
+    fn swap_page(&self, swap: PageSwap) -> Option<Vec<u8>> {
+        let page = &mut self.ban_pages.lock()[usize::from(swap.number)];
+        if Revision::of(page) != swap.known {
+            return Some(page.clone());
+        }
+        *page = swap.page;
+        None
     }
 
     pub(crate) fn now(&self) -> Moment {
