@@ -97,7 +97,7 @@ async fn main() -> Result<(), BoxError> {
     let limiter = RateLimiter::from_config(config()?)
         .verify_api_key(async |key| Ok(customer(&key)))
         .on_threshold(|event| {
-            println!("{} has used {}% of its {}", event.client(), event.percent(), event.limit())
+            println!("{} has used {}% of its {}", event.client(), event.percent(), event.limit());
         })
         .build()?;
     #[cfg(unix)]

@@ -270,7 +270,7 @@ fn read_thresholds(option: &Written, mistakes: &mut Mistakes) -> Vec<u8> {
             }
             Some(Number::Literal(percent)) => percents.extend(u8::try_from(percent)),
             Some(Number::Expression(_)) => {
-                mistakes.add(item, format!("expected plain numbers, as in `{}`", option.example))
+                mistakes.add(item, format!("expected plain numbers, as in `{}`", option.example));
             }
             None => {}
         }

@@ -26,13 +26,16 @@ async fn login(Path(email): Path<String>) -> StatusCode {
 #[rate_limit(10, per = "1h", name = "desk-trial", shadow)]
 async fn trial() {}
 
+#[rate_limit(100, per = "1h", key = "global", cost = 30, plans(pro = 200), name = "desk-all")]
+async fn dear() {}
+
 const ANN: &str = "ann/acme/pro/secret";
 
 fn app(builder: Builder) -> App {
     let routes = Router::new().route("/", get(api)).route("/login/{email}", get(login));
     let builder =
         verifying(builder).name_clients().key_secret("pepper").deadline(Duration::from_secs(5));
-    let mut app = App::new(builder, routes.route("/trial", get(trial)));
+    let mut app = App::new(builder, routes.route("/trial", get(trial)).route("/dear", get(dear)));
     app.router = app.router.nest_service("/admin", app.limiter.admin_router(|_| true));
     app
 }
@@ -42,7 +45,7 @@ fn finding(builder: Builder) -> Builder {
         let ann =
             Caller::new("ann").tenant("acme").plan("pro").quota("desk-daily", Quota::new(5000));
         match &*id {
-            "ann" | "ann@acme.example" => Ok(Some(ann)),
+            "ann" | "ann@acme.example" | "acme" => Ok(Some(ann)),
             "broken" => Err("the database is down".into()),
             _ => Ok(None),
         }
@@ -154,6 +157,44 @@ async fn blocks_and_lists_come_before_the_count() {
             .json();
     assert_eq!((&peek["allowed"], &peek["blocks"][0]["note"]), (&json!(false), &json!("Scraping")));
     assert_eq!(search(&app, "203.0.0.0/16").await["blocks"][0]["expires_in"], 90);
+}
+
+#[tokio::test]
+async fn a_verdict_goes_by_the_cost_and_by_exactly_who_was_searched_for() {
+    let app = app(finding(RateLimiter::in_memory()).deny_ranges(["2001:db8::7"]));
+    let verdict = async |text, limit| rows(&app, text, limit, &["verdict"]).await[0][0].clone();
+    assert_eq!(app.get("/dear").key(ANN).times().await, [200; 6]);
+    assert_eq!(
+        rows(&app, "ann", "desk-all", &["verdict", "remaining"]).await,
+        json!([["refused", 20]])
+    );
+    for block in [Block::caller("ann"), Block::range("2001:db8::5")] {
+        app.limiter.block(block).await.unwrap();
+    }
+    for (text, limit, expected) in [
+        ("ann", "desk-all", "blocked"),
+        ("acme", "desk-daily", "allowed"),
+        ("2001:db8::5", "desk-api", "blocked"),
+        ("2001:db8::6", "desk-api", "allowed"),
+        ("2001:db8::7", "desk-api", "denied"),
+    ] {
+        assert_eq!(verdict(text, limit).await, expected, "{text}");
+    }
+}
+
+#[tokio::test]
+async fn an_act_on_what_only_finds_a_caller_is_an_error() {
+    let app = app(finding(RateLimiter::in_memory()));
+    for text in ["ann@acme.example", "acme", ANN, &format!("Bearer {ANN}")] {
+        assert_eq!(
+            app.limiter.block(Block::caller(text)).await.unwrap_err().kind(),
+            ErrorKind::Invalid
+        );
+        let reset =
+            admin(&app, Method::POST, "reset", json!({ "limit": "desk-api", "client": text }))
+                .await;
+        assert_eq!(reset.status, 422, "{text}");
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-// Tickets, against the example app. Its first screenshot is the README's picture.
+// Tickets, against the example app. It leaves `readme.png`, which is docs/admin.png.
 const searchAs = key => fetch(`${url}search`, { headers: key ? { "X-API-Key": key } : {} });
 const login = async (email, password) => (await send("POST", "login", { email, password })).status;
 const card = title => page.locator("#found article", { hasText: title });
@@ -23,11 +23,12 @@ assert.match(await card("search: demo-account").innerText(), /Refused for .*100 
 assert.match(await card("search-monthly: reading-club").innerText(), /Allowed, with 900 left.*by its own quota/s);
 assert.match(await card("login: 127.0.0.1 + #").innerText(), /Banned for 1[45]/);
 await screenshots("support");
+await page.screenshot({ path: "readme.png", clip: { x: 0, y: 0, width: 1200, height: 1080 } });
 
 // By a row's name, as it is copied from a list.
 await search((await page.innerText("#bans td")).split("\n")[0]);
 await card("search: demo-account").waitFor({ state: "detached" });
-await press("#found", "Lift the ban");
+await press("#found", "Reset and lift the ban");
 await shows("Cleared the usage and any ban");
 seen.login = await login("demo@example.com", "demo");
 await page.locator("#bans", { hasText: "None." }).waitFor();

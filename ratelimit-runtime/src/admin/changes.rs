@@ -13,17 +13,28 @@ use serde_json::{Map, Value, json};
 use super::Limiter;
 use super::failure::AdminResult;
 use crate::error::Error;
-use crate::identity::Key;
-use crate::limiter::{Block, Override};
+use crate::identity::{Key, Label};
+use crate::limiter::{Block, Override, RateLimiter};
 use crate::overrides::{Edited, Expected};
+use crate::reservation::Claim;
 
 type Body = Json<Map<String, Value>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NamedClient {
-    pub(super) limit: String,
-    pub(super) client: Key,
+    limit: String,
+    client: Key,
+}
+
+impl NamedClient {
+    /// Fails if the client is known to be nobody.
+    pub(super) async fn claim(&self, limiter: &RateLimiter) -> Result<Claim, Error> {
+        check_name(&self.client)?;
+        let claim = limiter.checked_claim((&self.limit).into(), &self.client)?;
+        limiter.0.identities.check_ids(&claim.label.as_deref().unwrap_or(Label::NONE).0).await?;
+        Ok(claim)
+    }
 }
 
 #[derive(Deserialize)]
@@ -71,7 +82,7 @@ pub(super) async fn reset(
     State(limiter): Limiter,
     Json(subject): Json<NamedClient>,
 ) -> AdminResult<StatusCode> {
-    check_name(&subject.client)?;
+    subject.claim(&limiter).await?;
     limiter.reset(&subject.limit, subject.client).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -80,13 +91,13 @@ pub(super) async fn unban(
     State(limiter): Limiter,
     Json(subject): Json<NamedClient>,
 ) -> AdminResult<StatusCode> {
-    check_name(&subject.client)?;
+    subject.claim(&limiter).await?;
     limiter.unban(&subject.limit, subject.client).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// A row's name can look like a client's values, and would name a client that nobody is.
-pub(super) fn check_name(client: &Key) -> Result<(), Error> {
+fn check_name(client: &Key) -> Result<(), Error> {
     if client.has_hidden_name() {
         return Err(Error::invalid(
             "that name only stands for a hidden value; give the value, or the `hash` that `POST /search` finds for the name",

@@ -14,7 +14,7 @@ const MAX_TERMS: usize = 8;
 
 pub(super) struct Query {
     pub(super) terms: Vec<Term>,
-    /// The app's `find_caller` gave no answer.
+    /// The app's `find_caller` or its verifier gave no answer.
     pub(super) has_failed_lookup: bool,
 }
 
@@ -23,6 +23,7 @@ pub(super) struct Term {
     /// For an API key, this is its caller's id.
     pub(super) text: String,
     pub(super) range: Option<IpNet>,
+    /// For a tenant, its id is blank.
     pub(super) caller: Option<Caller>,
     pub(super) was_api_key: bool,
     /// As the list of bans has a hidden value.
@@ -82,18 +83,27 @@ impl Query {
 }
 
 impl Term {
-    /// With whether `find_caller` failed.
+    /// With whether a lookup failed.
     async fn read(text: &str, identities: &Identities) -> (Self, bool) {
         let range = range(text).or_else(|| address(text).map(IpNet::from));
         let (found, holder) = match range {
             None if !is_hidden_name(text) => {
                 join(identities.find_caller(text), identities.holder_of(text)).await
             }
-            _ => (Ok(None), None),
+            _ => (Ok(None), Ok(None)),
         };
-        let has_failed = found.is_err();
-        let found = found.unwrap_or(None);
-        let holder = holder.filter(|_| found.is_none());
+        let has_failed = found.is_err() || holder.is_err();
+        // A member of a tenant tells its plan and quotas, and nothing of its other members.
+        let without_member = |caller: Caller| {
+            let is_tenant = caller.id() != text && caller.tenant_id() == Some(text);
+            if is_tenant {
+                Caller { id: String::new(), attributes: Vec::new(), ..caller }
+            } else {
+                caller
+            }
+        };
+        let found = found.unwrap_or(None).map(without_member);
+        let holder = holder.unwrap_or(None).filter(|_| found.is_none());
         let text = holder.as_ref().map_or(text, Caller::id).to_owned();
         let hash = identities.secret.conceal(Client::default().and_chosen(&text));
         (

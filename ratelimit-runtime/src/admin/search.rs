@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Limiter;
-use super::changes::{NamedClient, check_name};
+use super::changes::NamedClient;
 use super::failure::AdminResult;
 use super::overview::with_version;
 use super::query::{Query, Term, overlap};
@@ -62,7 +62,7 @@ pub(super) async fn search(
     rows.sort_by_key(|row| (row.verdict.min(Prospect::Unknown), !row.has_traces));
     limits.retain(|limit| rows.iter().all(|row| row.limit != limit.name()));
 
-    let caller = |caller: &Caller| json!({ "id": caller.id(), "tenant": caller.tenant_id(), "plan": caller.plan_name() });
+    let caller = |caller: &Caller| json!({ "id": Some(caller.id()).filter(|id| !id.is_empty()), "tenant": caller.tenant_id(), "plan": caller.plan_name() });
     let blocks = engine
         .overrides
         .list_blocks(|blocked| query.terms.iter().any(|term| is_named_by(term, blocked)));
@@ -81,11 +81,7 @@ pub(super) async fn peek(
     State(limiter): Limiter,
     Json(named): Json<NamedClient>,
 ) -> AdminResult<Json<Value>> {
-    check_name(&named.client)?;
-    let mut subject = Subject {
-        claim: limiter.checked_claim((&named.limit).into(), &named.client)?,
-        caller: None,
-    };
+    let mut subject = Subject::new(named.claim(&limiter).await?);
     let id = subject.label().0.iter().find_map(|part| match part {
         Part::Caller(id) | Part::Tenant(id) => Some(id),
         _ => None,
@@ -146,9 +142,7 @@ fn named_clients(limiter: &RateLimiter, limit: Limit, query: &Query) -> Vec<Subj
         alternatives.flat_map(|via| keys.iter().map(move |key| Key::via(&via, key)));
     let subject = |key: Key| {
         let claim = limiter.checked_claim((&limit).into(), &key).ok()?;
-        let mut subject = Subject { claim: Claim { entitlements: None, ..claim }, caller: None };
-        subject.take_caller(query.callers().next());
-        Some(subject)
+        Some(Subject::found(Claim { entitlements: None, ..claim }, query))
     };
     keys.iter().cloned().chain(by_alternative).filter_map(subject).collect()
 }
@@ -193,9 +187,7 @@ fn subject_of(
 ) -> Option<Subject> {
     let limit = limiter.0.limits.has(&limit).then_some(&limit)?;
     let claim = limiter.checked_claim(limit.into(), &Key::of_stored(client, None)).ok()?;
-    let mut subject = Subject { claim: Claim { label: Some(label.into()), ..claim }, caller: None };
-    subject.take_caller(query.callers().next());
-    Some(subject)
+    Some(Subject::found(Claim { label: Some(label.into()), ..claim }, query))
 }
 
 /// Any text can be read as an id or a parameter. That is no likely reading of an address, or of a known caller's id.

@@ -5,12 +5,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::overview::{block_request, with_version};
-use super::query::overlap;
+use super::query::Query;
 use crate::algorithm::{Action, Op, Reading, Verdict};
 use crate::identity::{Caller, Identities, Label, List, Part, StoredClient};
 use crate::limit::{Source, registry};
 use crate::overrides::{ActiveOverride, Amount, Blocked, Mode};
-use crate::quantity::Micros;
+use crate::quantity::{Micros, Units};
 use crate::reservation::{Claim, Engine, LimitStatus, Resolved};
 
 /// A client under a limit.
@@ -19,6 +19,8 @@ pub(super) struct Subject {
     pub(super) claim: Claim,
     /// The app has said that it is this caller.
     pub(super) caller: Option<Caller>,
+    /// The one that was searched for. An IPv6 client has many.
+    address: Option<IpNet>,
 }
 
 /// What the client's next request would get.
@@ -51,6 +53,8 @@ pub(super) struct Standing {
     has_quota: bool,
     count: Option<u64>,
     pub(super) used: u64,
+    /// Of the dearest handler whose cost is a constant.
+    highest_cost: Option<u64>,
     pub(super) remaining: Option<u64>,
     /// This and the next are in seconds.
     pub(super) retry_after: Option<u64>,
@@ -64,7 +68,22 @@ pub(super) struct Standing {
 }
 
 impl Subject {
-    /// Goes by the plan and quotas of `caller`, if this client is made of its id, its tenant or its attributes.
+    pub(super) fn new(claim: Claim) -> Self {
+        // The attribute's own cost is in its rule.
+        let rules = registry::rules_of(claim.limit).filter(|_| !claim.limit.0.declared.is_shared);
+        let cost = rules.map(|rule| rule.cost).min().unwrap_or(claim.cost);
+        Self { claim: Claim { cost, ..claim }, caller: None, address: None }
+    }
+
+    /// With what the search says of it.
+    pub(super) fn found(claim: Claim, query: &Query) -> Self {
+        let mut subject =
+            Self { address: query.terms.iter().find_map(|term| term.range), ..Self::new(claim) };
+        subject.take_caller(query.callers().next());
+        subject
+    }
+
+    /// Goes by the plan and quotas of `caller`, if this client is everyone, or is made of its id, its tenant or its attributes.
     pub(super) fn take_caller(&mut self, caller: Option<&Caller>) {
         let is_it = |caller: &&Caller| {
             let is_own = |part: &Part| match part {
@@ -77,7 +96,8 @@ impl Subject {
             };
             let is_anothers =
                 |part: &Part| matches!(part, Part::Caller(_) | Part::Tenant(_)) && !is_own(part);
-            self.label().0.iter().any(is_own) && !self.label().0.iter().any(is_anothers)
+            let parts = &self.label().0;
+            parts.is_empty() || parts.iter().any(is_own) && !parts.iter().any(is_anothers)
         };
         if let Some(caller) = caller.filter(is_it) {
             self.claim.entitlements.clone_from(&caller.entitlements);
@@ -132,6 +152,10 @@ impl Subject {
             has_quota: self.claim.quota().is_some(),
             count: has_count.then(|| status.capacity.get()),
             used: status.used.get(),
+            highest_cost: registry::rules_of(limit)
+                .filter_map(|rule| rule.cost)
+                .max()
+                .map(Units::get),
             remaining: match verdict {
                 Prospect::Blocked | Prospect::Denied | Prospect::Banned => Some(0),
                 Prospect::Unknown | Prospect::NotLimited => None,
@@ -215,7 +239,7 @@ impl Subject {
     fn is_named_by(&self, blocked: &Blocked, op: &Op) -> bool {
         let (parts, caller) = (&self.label().0, self.caller.as_ref());
         match blocked {
-            Blocked::Range(range) => self.addresses().any(|own| overlap(*range, own)),
+            Blocked::Range(range) => self.addresses().any(|own| range.contains(&own)),
             Blocked::Caller(id) => {
                 parts.contains(&Part::Caller(id.as_str().into()))
                     || caller.is_some_and(|caller| caller.id().trim() == id)
@@ -231,14 +255,19 @@ impl Subject {
     fn is_on(&self, list: &List) -> bool {
         let is_listed =
             |part: &Part| matches!(part, Part::Caller(id) if list.callers.contains(&**id));
-        list.has(self.addresses().next().map(|range| range.addr()), [self.caller.as_ref(), None])
+        let has = |address| list.has(Some(address), [None, None]);
+        self.addresses().any(|own| has(own.network()) && has(own.broadcast()))
+            || list.has(None, [self.caller.as_ref(), None])
             || self.label().0.iter().any(is_listed)
     }
 
     fn addresses(&self) -> impl Iterator<Item = IpNet> {
-        self.label().0.iter().filter_map(|part| match part {
-            Part::Address(range) => Some(*range),
+        let own = self.label().0.iter().filter_map(|part| match part {
+            Part::Address(range) => {
+                Some(self.address.filter(|typed| range.contains(typed)).unwrap_or(*range))
+            }
             _ => None,
-        })
+        });
+        own.chain(self.address.filter(|_| self.label().0.is_empty()))
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::Extension;
 
 use super::Entitlements;
+use super::entitlements::LimitName;
 use super::late_caller::{note_caller_made, note_quota_made};
 use crate::limit::Quota;
 
@@ -100,8 +101,7 @@ impl Caller {
     /// A quota for an unknown limit is logged, and so is one that appears after its limit was checked.
     #[must_use]
     pub fn quota(mut self, limit: impl Display, quota: Quota) -> Self {
-        let limit = limit.to_string();
-        let limit = if limit.trim() == limit { limit } else { limit.trim().to_owned() };
+        let limit = LimitName::new(&limit.to_string());
         note_quota_made(&limit);
         let quotas = &mut Arc::make_mut(self.entitlements.get_or_insert_default()).quotas;
         quotas.retain(|(earlier, _)| *earlier != limit);

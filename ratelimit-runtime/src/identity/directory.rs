@@ -3,10 +3,11 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
+use futures_util::future::join;
 use tokio::time::timeout;
 
 use super::verifier::{MAX_KEY, TIMEOUT};
-use super::{Caller, Identities, Lookup, address, range};
+use super::{Caller, Identities, Lookup, Part, address, range};
 use crate::error::Error;
 
 /// The app's function gave an error, panicked or took too long.
@@ -20,28 +21,45 @@ impl Identities {
     }
 
     /// The caller whose API key `text` is, as far as the verifier can tell keys from other text.
-    pub(crate) async fn holder_of(&self, text: &str) -> Option<Caller> {
-        let lookup = &self.verifier.as_ref()?.lookup;
+    pub(crate) async fn holder_of(&self, text: &str) -> Result<Option<Caller>, LookupFailed> {
+        let Some(verifier) = &self.verifier else { return Ok(None) };
         let other_caller = async |key: &str| {
-            ask(lookup, key).await.ok().flatten().filter(|caller| caller.id().trim() != key.trim())
+            Ok(ask(&verifier.lookup, key).await?.filter(|caller| caller.id().trim() != key.trim()))
         };
-        let holder = other_caller(text).await?;
+        // It may have been pasted with its header's name, or with `Bearer`.
+        let key = text.split_whitespace().last().unwrap_or(text);
+        let Some(holder) = other_caller(key).await? else { return Ok(None) };
         // A verifier that takes the holder's id for another's key takes anything.
-        other_caller(holder.id()).await.is_none().then_some(holder)
+        Ok(matches!(other_caller(holder.id()).await, Ok(None)).then_some(holder))
     }
 
-    /// Fails if the id of a caller or tenant is known to be something else, which would stop nobody.
-    pub(crate) async fn check_id(&self, id: &str) -> Result<(), Error> {
-        let mistake = if address(id).is_some() || range(id).is_some() {
-            "that is an address, and not the id of a caller or tenant"
-        } else if self.holder_of(id).await.is_some() {
-            "that is an API key; name the caller that it belongs to"
-        } else {
-            return Ok(());
-        };
-        let is_also_an_id =
-            matches!(self.find_caller(id).await, Ok(Some(caller)) if caller.id() == id);
-        if is_also_an_id { Ok(()) } else { Err(Error::invalid(mistake)) }
+    /// Fails if the id of a caller or tenant among `parts` is known to be something else, which would name nobody.
+    /// A lookup that fails tells nothing, since a block may be needed just when the database is down.
+    pub(crate) async fn check_ids(&self, parts: &[Part]) -> Result<(), Error> {
+        for part in parts {
+            let (Part::Caller(id) | Part::Tenant(id)) = part else { continue };
+            let (found, holder) = join(self.find_caller(id), self.holder_of(id)).await;
+            // A tenant may happen to have the id of some caller.
+            let has_id = |caller: &Caller| {
+                caller.id().trim() == &**id
+                    || matches!(part, Part::Tenant(_))
+                        && caller.tenant_id().map(str::trim) == Some(id)
+            };
+            return Err(Error::invalid(match found.unwrap_or(None) {
+                Some(caller) if has_id(&caller) => continue,
+                Some(_) => {
+                    "that finds a caller, but is not its id; the admin page's search shows the id"
+                }
+                None if address(id).is_some() || range(id).is_some() => {
+                    "that is an address, and not the id of a caller or tenant"
+                }
+                None if matches!(holder, Ok(Some(_))) => {
+                    "that is an API key; name the caller that it belongs to"
+                }
+                None => continue,
+            }));
+        }
+        Ok(())
     }
 }
 

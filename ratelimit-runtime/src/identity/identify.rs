@@ -86,7 +86,7 @@ impl Identities {
     ) -> Result<(Identity, &'static [Source]), Unidentified> {
         let mut missing = SmallVec::new();
         'alternatives: for sources in alternatives {
-            let mut label = (self.labels(limit) || facts.wants_label()).then(Arc::<Label>::default);
+            let mut label = (self.labels(limit) || facts.wants_label()).then(Label::default);
             // A label depends on the limit too.
             let known = facts.recall(sources).filter(|_| label.is_none());
             let mut client = known.unwrap_or_default();
@@ -99,11 +99,14 @@ impl Identities {
                 };
                 client = extended;
                 if let Some(label) = &mut label {
-                    Arc::make_mut(label).0.push(self.describe(source, &fact, limit));
+                    label.0.push(self.describe(source, &fact, limit));
                 }
             }
             facts.remember(client, sources);
-            return Ok((Identity { client, label, ..Identity::default() }, sources));
+            return Ok((
+                Identity { client, label: label.map(Arc::new), ..Identity::default() },
+                sources,
+            ));
         }
         Err(Unidentified::Missing(missing))
     }

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Client, StoredClient};
+use super::{Client, StoredClient, range};
 use crate::limit::{Limit, Source};
 
 /// A longer value is cut, since its client may have chosen it.
@@ -56,8 +56,11 @@ impl Label {
 
     /// Of a client that is known by its hash, and perhaps by what a list calls it.
     pub(crate) fn of_name(name: Option<&str>) -> Self {
-        let name = name.filter(|name| name.len() <= 4 * MAX_BYTES);
-        Self([name.map_or(Part::Hidden(Client::default()), |name| Part::Text(name.into()))].into())
+        let part = |text: &str| range(text).map_or_else(|| Part::Text(text.into()), Part::Address);
+        match name.filter(|name| name.len() <= 4 * MAX_BYTES) {
+            Some(name) => Self(name.split(" + ").map(part).collect()),
+            None => Self([Part::Hidden(Client::default())].into()),
+        }
     }
 
     /// The hidden parts are one piece, the start of the client's hash.

@@ -5,6 +5,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use super::entitlements::LimitName;
 use crate::limit::Limit;
 use crate::observe;
 
@@ -33,8 +34,8 @@ pub(crate) fn watch_for_caller<T>(rest: impl FnOnce() -> T) -> T {
     result
 }
 
-pub(super) fn note_quota_made(name: &str) {
-    if let Some(limit) = PASSED.get().filter(|limit| limit.name() == name) {
+pub(super) fn note_quota_made(name: &LimitName) {
+    if let Some(limit) = PASSED.get().filter(|&limit| name.is_of(limit)) {
         note_late_quota(limit);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::RateLimiter;
 use crate::activity::TopClient;
 use crate::error::Error;
-use crate::identity::range;
+use crate::identity::{Part, range};
 use crate::overrides::{ActiveBlock, Blocked, Edit, Edited, Expected, StoredBlock, Version};
 
 const MAX_ID_BYTES: usize = 256;
@@ -131,9 +131,12 @@ impl RateLimiter {
             return Err(Error::invalid("the block would expire at once"));
         }
         let entry = StoredBlock { block: blocked?, note, until: None, version: Version::default() };
-        if let Blocked::Caller(id) | Blocked::Tenant(id) = &entry.block {
-            self.0.identities.check_id(id).await?;
-        }
+        let id = match &entry.block {
+            Blocked::Caller(id) => Some(Part::Caller(id.as_str().into())),
+            Blocked::Tenant(id) => Some(Part::Tenant(id.as_str().into())),
+            Blocked::Range(_) | Blocked::Counter(_) => None,
+        };
+        self.0.identities.check_ids(id.as_slice()).await?;
         let is_replaced = &|old: &StoredBlock| old.block == entry.block;
         self.edit(Edit { is_replaced, new: Some((&entry, expires_in.map(Into::into))), expected })
             .await

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{LimitRef, RateLimiter};
 use crate::error::Error;
-use crate::identity::{Client, Identities, Identity, Key, Part, ToKey};
+use crate::identity::{Client, Identities, Identity, Key, ToKey};
 use crate::limit::{Catalogue, Configured, Limit};
 use crate::overrides::{
     ActiveOverride, Edit, Edited, Entry, Expected, Mode, StoredOverride, Subject, Version,
@@ -203,11 +203,7 @@ impl RateLimiter {
         let (_, identity) = change.subject(identities, limits)?;
         let Some(engine) = &self.0.engine else { return Ok(Edited::Done(None, None)) };
         let label = identity.and_then(|identity| identity.label).unwrap_or_default();
-        for part in &label.0 {
-            if let Part::Caller(id) | Part::Tenant(id) = part {
-                identities.check_id(id).await?;
-            }
-        }
+        identities.check_ids(&label.0).await?;
         let (entry, lasts) = change.entry(identities, limits, engine.names_clients())?;
         let is_replaced = &|old: &StoredOverride| old.subject() == entry.subject();
         self.edit(Edit { is_replaced, new: Some((&entry, lasts)), expected }).await

@@ -178,9 +178,9 @@ impl DocumentCopy {
         let mut names = HashMap::new();
         for entry in entries {
             let version = Version::of(entry.get());
-            if let Ok(change) = serde_json::from_str(entry.get()) {
+            if let Ok(change) = serde_json::from_str::<StoredOverride>(entry.get()) {
                 self.entries.overrides.push(StoredOverride { version, ..change });
-            } else if let Ok(block) = serde_json::from_str(entry.get()) {
+            } else if let Ok(block) = serde_json::from_str::<StoredBlock>(entry.get()) {
                 self.entries.blocks.push(StoredBlock { version, ..block });
             } else if let Ok(StoredName { name_of, name }) = serde_json::from_str(entry.get()) {
                 names.insert(name_of, name);

@@ -29,8 +29,9 @@ impl Engine {
     }
 
     fn note_unknown_quotas(&self, entitlements: &Entitlements, known: Limit) {
-        for (name, _) in &entitlements.quotas {
-            if name != known.name() && !self.limits.has(name) {
+        for (name, _) in entitlements.quotas.iter().filter(|(name, _)| !name.is_of(known)) {
+            let name = name.as_str();
+            if !self.limits.has(name) {
                 observe::set_up_mistake_about(name, || {
                     format!("a `Caller` has a quota, but {}", self.limits.unknown(name))
                 });

@@ -105,8 +105,8 @@ impl World {
             let limiter = builder.build().unwrap();
             limiter.connect().await.unwrap();
             let routes = Router::new().route("/plain", get(plain)).route("/settled", get(settled));
-            let router = routes.route("/streamed", get(streamed)).layer(limiter.clone());
-            instances.push(Instance { link, limiter, router });
+            let app = routes.route("/streamed", get(streamed)).layer(limiter.clone());
+            instances.push(Instance { link, limiter, router: app });
         }
         Self { clock, instances, accounts }
     }

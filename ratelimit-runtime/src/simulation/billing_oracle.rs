@@ -100,11 +100,11 @@ pub(super) fn judge(account: &Account, calm: u64) -> Result<Findings, String> {
             match told[..] {
                 [] => ensure(!is_due, || format!("{percent}% of {count} was not told"))?,
                 [notice] if is_due => {
-                    ensure(reaches(notice.used), || format!("{notice:?} was early"))?
+                    ensure(reaches(notice.used), || format!("{notice:?} was early"))?;
                 }
                 // Redis may take a charge whose request never learns of it. That counts until it is undone.
                 [notice] if reaches(last + undone(account, notice, calm)) && !reaches(first) => {
-                    doubtful_notices += 1
+                    doubtful_notices += 1;
                 }
                 _ => return Err(format!("{percent}% of {count} was told as {told:?}")),
             }

@@ -77,9 +77,8 @@ function restore(path, entry, if_version) {
   return call("PUT", path, { ...subject(entry), ...settings(entry), if_version });
 }
 
-// It replaces an entry only if the page was showing that one.
-const save = (path, subject, settings, done) => change(done, async () => {
-  const shown = overview?.[path] ?? [];
+// It replaces an entry only if that is among those that the operator was `shown`.
+const save = (path, subject, settings, shown, done) => change(done, async () => {
   const put = if_version => call("PUT", path, { ...subject, ...settings, if_version });
   let replaced;
   const { version } = await put(null).catch(error => {
@@ -100,9 +99,9 @@ const remove = (path, entry, done) => change(done, async () => {
 const unblock = entry => remove("blocks", entry, `Unblocked ${entry.value}.`);
 const removeOverride = entry => remove("overrides", entry, `Removed the override of ${entry.limit}.`);
 
-function block(subject, settings, name = subject.value) {
+function block(subject, settings, shown, name = subject.value) {
   const lasting = settings.expires_in ? ` for ${span(settings.expires_in)}` : "";
-  const act = () => save("blocks", subject, settings, `Blocked ${name}${lasting}.`);
+  const act = () => save("blocks", subject, settings, shown, `Blocked ${name}${lasting}.`);
   if (subject.kind !== "range" || !isWide(subject.value)) return act();
   ask(`${subject.value} is a large part of the internet, and may include you.`, "Block it anyway", act);
 }
@@ -113,16 +112,19 @@ function isWide(range) {
   return range.includes(":") ? prefix < 32 || prefix >= 96 && prefix < 112 : prefix < 16;
 }
 
-const blockClient = row => block(row.block, { note: `Seen in ${row.limit}`, expires_in: HOUR },
+const blockClient = row => block(row.block, { note: `Seen in ${row.limit}`, expires_in: HOUR }, [],
   row.block.kind === "counter" ? `${row.client} in ${row.limit}` : undefined);
 
 const reset = ({ limit, client, hash }) => change(`Cleared the usage and any ban of ${client} in ${limit}. This cannot be undone.`,
   async () => void await call("POST", "reset", { limit, client: { hash } }));
 
+const unban = ({ limit, client, hash }) => change(`Lifted the ban of ${client} in ${limit}.`,
+  async () => void await call("POST", "unban", { limit, client: { hash } }));
+
 forms.block.onsubmit = event => {
   event.preventDefault();
   const { kind, value, note, expires_in } = Object.fromEntries(new FormData(forms.block));
-  block({ kind, value: value.trim() }, { note: note.trim() || null, expires_in: Number(expires_in) || null });
+  block({ kind, value: value.trim() }, { note: note.trim() || null, expires_in: Number(expires_in) || null }, overview?.blocks ?? []);
 };
 
 forms.override.onsubmit = event => {
@@ -133,7 +135,7 @@ forms.override.onsubmit = event => {
   const subject = { limit: limit.value, plan, client: { typed, picked: picked && { hash: picked.hash, name: picked.client } }[kind] };
   const setting = amount.disabled ? { mode: change.value } : { [change.value]: Number(amount.value) };
   const act = () => save("overrides", subject, { ...setting, expires_in: Number(expires_in.value) || null },
-    `Saved the override of ${subject.limit}.`);
+    overview.overrides, `Saved the override of ${subject.limit}.`);
   if (kind === "everyone" && setting.count === 0) ask(`A count of 0 refuses everyone in ${subject.limit}.`, "Save it anyway", act);
   else act();
 };

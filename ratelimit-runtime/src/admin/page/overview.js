@@ -75,7 +75,7 @@ function topRow(top) {
 function drawBans() {
   const { bans = [], is_cut_short, error } = banList ?? {};
   const row = ban => ({ key: ban.limit + ban.hash, cells: [
-    named(ban), timeLeft(ban), [button("Look up", () => lookUp(ban)), button("Lift", () => reset(ban))],
+    named(ban), timeLeft(ban), button("Look up", () => lookUp(ban)),
   ] });
   const whenEmpty = error ? `They cannot be listed: ${error.message}.` : overview.names_clients ? "None." : NEEDS_NAMES;
   drawList("bans", table(["Client", "Lasting", ""], bans.slice(0, ROWS).map(row), whenEmpty),

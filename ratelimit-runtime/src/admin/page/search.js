@@ -57,6 +57,7 @@ function standing(row) {
     element("h3", {}, `${row.limit}: ${row.client}`),
     element("p", {}, element("b", { className: row.verdict }, VERDICTS[row.verdict](row))),
     element("p", {}, `${number(row.used)}${row.count == null ? "" : ` of ${number(row.count)}`} used${terms}.`,
+      row.verdict === "allowed" && row.highest_cost > row.remaining && ` A request that costs ${number(row.highest_cost)} is refused.`,
       row.unknown && ` The count is not shown: ${row.unknown}.`,
       row.banned_for && row.verdict !== "banned" && ` It also has a ban for ${span(row.banned_for)}.`),
     row.blocks.filter(entry => !isShownAbove(entry)).map(blockLine),
@@ -64,7 +65,9 @@ function standing(row) {
       `Overridden for ${describeWhom(entry)}: ${describeChange(entry)} (${timeLeft(entry)}) `,
       entry.client && !entry.configured && button("Remove", () => removeOverride(entry)))),
     element("div", { className: "acts" },
-      (row.banned_for || row.used > 0) && button(row.banned_for ? "Lift the ban" : "Reset", () => reset(row)),
+      // A client that is still at its count would only be banned again.
+      row.banned_for && (row.count == null || row.used < row.count) && button("Lift the ban", () => unban(row)),
+      row.used > 0 && button(row.banned_for ? "Reset and lift the ban" : "Reset", () => reset(row)),
       button("Override", () => overrideClient(row)),
       row.block && !row.blocks.length && button("Block", () => blockClient(row))));
 }
@@ -75,13 +78,16 @@ function drawResults() {
   if (found.error) return drawList("found", line(`The search failed: ${found.error.message}.`));
   const isTelling = row => row.has_traces || !["unknown", "allowed", "not_limited"].includes(row.verdict);
   const [telling, quiet] = [found.rows.filter(isTelling), found.rows.filter(row => !isTelling(row))];
-  const describeCaller = ({ id, tenant, plan }) =>
-    `${found.was_api_key ? "That is an API key of the" : "The"} caller ${id}${tenant ? `, of the tenant ${tenant}` : ""}${plan ? `, on the plan ${plan}` : ""}.`;
+  const describeCaller = ({ id, tenant, plan }) => [
+    id && `${found.was_api_key ? "That is an API key of the" : "The"} caller ${id}`,
+    tenant && `${id ? "of the" : "The"} tenant ${tenant}`,
+    plan && `on the plan ${plan}`,
+  ].filter(Boolean).join(", ") + ".";
   const others = found.other_limits.map(limit => `${limit.name} (by ${limit.key})`).join(", ");
   drawList("found",
     element("small", {}, `As of ${found.time}`),
     found.callers.map(caller => line(describeCaller(caller), caller.id)),
-    line(found.has_failed_lookup && "The app’s find_caller gave no answer.", "lookup"),
+    line(found.has_failed_lookup && "The app gave no answer when it was asked who that is.", "lookup"),
     found.blocks.map(blockLine),
     line(!telling.length && "No limit that was searched has counted anything for it.", "nothing"),
     cards(telling.map(standing)),

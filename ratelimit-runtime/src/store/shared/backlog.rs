@@ -214,7 +214,7 @@ impl OwedUsage {
         self.amounts.retain(|(expiry, _)| *expiry > now);
         match self.amount(expiry) {
             Some((latest, units)) => {
-                (*latest, *units) = (expiry.max(*latest), Units::MAX.min(*units + op.terms.cost))
+                (*latest, *units) = (expiry.max(*latest), Units::MAX.min(*units + op.terms.cost));
             }
             None => self.amounts.push((expiry, op.terms.cost)),
         }
