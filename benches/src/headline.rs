@@ -62,6 +62,7 @@ fn loads() -> Vec<(&'static str, Load, Contenders)> {
     ]
     .into_iter()
     .chain(by_header([hot, flood, many]))
+    .chain(ordinary_clients(cold))
     .collect()
 }
 
@@ -72,9 +73,9 @@ fn by_header(loads: [Load; 3]) -> [(&'static str, Load, Contenders); 4] {
     let large = on(Ours::handler("billion_by_header", ours::billion_by_header), Store::Redis);
     let small = on(Ours::handler("hundred_by_header", ours::hundred_by_header), Store::Redis);
     let local = on(Ours::handler("thousand_by_header", ours::thousand_by_header), Store::Memory);
-    let floor = limit!(100, per = "60s", key = "header(x-api-key)", name = "floor_by_header");
+    let limit = limit!(100, per = "60s", key = "header(x-api-key)", name = "floor_by_header");
     let router =
-        Router::new().route("/", get(ours::billion_by_header)).layer(RateLimitLayer::new(&floor));
+        Router::new().route("/", get(ours::billion_by_header)).layer(RateLimitLayer::new(&limit));
     let layered = on(Ours::router("floor_by_header", router), Store::Redis);
     let peer = |count| (CRATE, peers::tower_rate_limit_redis(count));
     [
@@ -87,6 +88,22 @@ fn by_header(loads: [Load; 3]) -> [(&'static str, Load, Contenders); 4] {
             vec![local, ("tower_governor", peers::tower_governor_by_header(1000))],
         ),
     ]
+}
+
+/// A million clients at 100 a minute, named by a header.
+fn ordinary_clients(cold: Load) -> [(&'static str, Load, Contenders); 4] {
+    [
+        ("Ordinary clients, 16 instances", 16, 64),
+        ("Ordinary clients, one instance", 1, 256),
+        ("Ordinary clients, one task", 1, 1),
+        ("Ordinary clients, one task, 1 ms away", 1, 1),
+    ]
+    .map(|(title, instances, tasks)| {
+        let ours = Ours::handler("hundred_by_header", ours::hundred_by_header).layered_by_header();
+        let contenders =
+            vec![(OURS, ours.on(Store::Redis)), (CRATE, peers::tower_rate_limit_redis(100))];
+        (title, Load { instances, tasks, by_header: true, ..cold }, contenders)
+    })
 }
 
 pub(crate) async fn run(options: &Options) {

@@ -30,6 +30,7 @@ impl Counts {
     }
 
     /// All but the allowed ones.
+    #[cfg(feature = "admin")]
     pub(crate) fn stopped(self) -> u64 {
         self.total() - self[Answer::Allowed]
     }

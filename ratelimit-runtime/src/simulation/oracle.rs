@@ -175,7 +175,14 @@ impl<'a> Account<'a> {
         let actual = request.settled.map_or(estimate, |(_, actual)| actual);
         let is_kept = self.is_kept(request);
         if delivered(self.history, request) == FOREVER {
-            return (if is_kept { estimate.min(actual) } else { 0 }, estimate.max(actual));
+            // A crash loses what an instance has admitted alone, and has not sent yet.
+            let was_cut_off = self.history.troubles.iter().any(|trouble| {
+                trouble.instance == request.instance
+                    && trouble.from <= request.started.unwrap_or(0)
+                    && request.sent <= trouble.to + RECOVERY
+            });
+            let is_counted = is_kept && !(self.rule.name == "local" && was_cut_off);
+            return (if is_counted { estimate.min(actual) } else { 0 }, estimate.max(actual));
         }
         let may_be_kept = match request.status {
             // It may have left, or been given up, between two stages.
