@@ -94,6 +94,7 @@ async fn neither_long_logs_nor_ten_times_the_cap_in_clients_outgrow_it() {
     switch.recover();
     assert!(!limiter.check(&LOGIN, "blocked").await.is_allowed());
     if cfg!(target_os = "linux") {
-        assert!(peak_megabytes() < 53, "{} MB", peak_megabytes());
+        // Up to 20 MB of that is the usage that Redis is still to be told of.
+        assert!(peak_megabytes() < 73, "{} MB", peak_megabytes());
     }
 }

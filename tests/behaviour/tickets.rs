@@ -108,12 +108,12 @@ async fn there_is_no_verdict_that_a_plan_could_change() {
         [(RateLimiter::in_memory(), "ann"), (finding(RateLimiter::in_memory()), "broken")]
     {
         let app = app(builder);
-        app.get("/").key(&format!("{id}/acme/pro/s")).times::<20>().await;
+        app.get("/").key(&format!("{id}/beta/pro/s")).times::<20>().await;
         app.get("/").times::<11>().await;
         let fields = ["verdict", "used", "count", "remaining"];
         assert_eq!(rows(&app, id, "desk-api", &fields).await, json!([["unknown", 20, null, null]]));
         assert_eq!(
-            rows(&app, "acme", "desk-daily", &fields).await,
+            rows(&app, "beta", "desk-daily", &fields).await,
             json!([["unknown", 20, null, null]])
         );
         assert_eq!(

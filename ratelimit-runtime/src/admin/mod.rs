@@ -34,7 +34,7 @@ impl RateLimiter {
     /// | `GET /limits` | | [`Limit::all`](crate::Limit::all) and the built limits, as configured |
     /// | `GET /health` | | [`health`](Self::health) |
     /// | `GET /overrides` | | [`overrides`](Self::overrides) |
-    /// | `PUT /overrides` | an [`Override`] | [`set_override`](Self::set_override) |
+    /// | `PUT /overrides` | an [`Override`](crate::Override) | [`set_override`](Self::set_override) |
     /// | `DELETE /overrides` | its `limit`, and `client` or `plan` | [`remove_override`](Self::remove_override) |
     /// | `GET /blocks` | | [`blocks`](Self::blocks) |
     /// | `PUT /blocks` | `kind` and `value`, and maybe `note` and `expires_in` | [`block`](Self::block) |
@@ -46,7 +46,7 @@ impl RateLimiter {
     /// | `POST /reset` | `limit` and `client` | [`reset`](Self::reset) |
     /// | `POST /unban` | `limit` and `client` | [`unban`](Self::unban) |
     ///
-    /// Clients are named in bodies, as a [`Key`], so that they stay out of access logs. A change that a
+    /// Clients are named in bodies, as a [`Key`](crate::Key), so that they stay out of access logs. A change that a
     /// browser sends on behalf of another site gets a 403.
     pub fn admin_router<S>(
         &self,
