@@ -12,7 +12,7 @@ let banList, bansFetched = -Infinity, refreshes = 0;
 const sum = values => values.reduce((total, value) => total + value, 0);
 const ofLimit = (figures, limit) => Object.hasOwn(figures, limit.name) ? figures[limit.name] : [];
 const tallies = counts => Object.entries(ANSWERS).map(([className, word], index) =>
-  counts[index] > 0 && element("span", { className }, `${number(counts[index])} ${word} `));
+  counts[index] > 0 && [element("span", { className }, `${number(counts[index])} ${word}`), " "]);
 
 // Each column is a list of a class and an amount.
 function chart(columns) {
