@@ -30,7 +30,7 @@ pub(crate) struct BanList {
     writing: tokio::sync::Mutex<()>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ListedBan {
     pub(crate) limit: String,
     pub(crate) client: StoredClient,
@@ -41,7 +41,7 @@ pub(crate) struct ListedBan {
     ends: Moment,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Page {
     /// Newest first.
     bans: Vec<ListedBan>,
@@ -108,7 +108,7 @@ impl BanList {
     /// A page that has gained bans meanwhile is written again.
     fn forget(&self, number: u8, written: &Page) {
         let mut unwritten = self.unwritten.lock();
-        if unwritten.get(&number).is_some_and(|page| page.encode() == written.encode()) {
+        if unwritten.get(&number) == Some(written) {
             unwritten.remove(&number);
         }
     }

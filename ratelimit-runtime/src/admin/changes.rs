@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::Limiter;
 use super::failure::AdminResult;
 use crate::error::Error;
-use crate::identity::{Key, Label};
+use crate::identity::Key;
 use crate::limiter::{Block, Override, RateLimiter};
 use crate::overrides::{Edited, Expected};
 use crate::reservation::Claim;
@@ -32,7 +32,7 @@ impl NamedClient {
     pub(super) async fn claim(&self, limiter: &RateLimiter) -> Result<Claim, Error> {
         check_name(&self.client)?;
         let claim = limiter.checked_claim((&self.limit).into(), &self.client)?;
-        limiter.0.identities.check_ids(&claim.label.as_deref().unwrap_or(Label::NONE).0).await?;
+        limiter.0.identities.check_ids(&claim.label().0).await?;
         Ok(claim)
     }
 }

@@ -185,8 +185,7 @@ fn subject_of(
     Listed(limit, client, label): Listed,
     query: &Query,
 ) -> Option<Subject> {
-    let limit = limiter.0.limits.has(&limit).then_some(&limit)?;
-    let claim = limiter.checked_claim(limit.into(), &Key::of_stored(client, None)).ok()?;
+    let claim = limiter.listed_claim(&limit, client)?;
     Some(Subject::found(Claim { label: Some(label.into()), ..claim }, query))
 }
 

@@ -8,7 +8,7 @@ use super::overview::{block_request, with_version};
 use super::query::Query;
 use crate::algorithm::{Action, Op, Reading, Verdict};
 use crate::identity::{Caller, Identities, Label, List, Part, StoredClient};
-use crate::limit::{Source, registry};
+use crate::limit::registry;
 use crate::overrides::{ActiveOverride, Amount, Blocked, Mode};
 use crate::quantity::{Micros, Units};
 use crate::reservation::{Claim, Engine, LimitStatus, Resolved};
@@ -174,7 +174,7 @@ impl Subject {
     }
 
     pub(super) fn label(&self) -> &Label {
-        self.claim.label.as_deref().unwrap_or(Label::NONE)
+        self.claim.label()
     }
 
     /// Why a request might be held to another count than this claim is.
@@ -201,9 +201,14 @@ impl Subject {
             return None;
         }
 
-        let is_of_a_caller =
-            |source: &Source| *source == Source::ApiKey || source.is_of_the_caller();
-        let counts_callers = limit.0.declared.key.iter().copied().flatten().any(is_of_a_caller);
+        let counts_callers = limit
+            .0
+            .declared
+            .key
+            .iter()
+            .copied()
+            .flatten()
+            .any(|source| source.is_told_by_a_caller());
         let is_guest = self.label().0.iter().all(|part| matches!(part, Part::Address(_)));
         let may_have_a_plan = if counts_callers { !is_guest } else { configured_plans };
         if registry::rules_of(limit).any(|rule| rule.has_quota) {

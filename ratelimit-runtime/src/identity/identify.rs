@@ -161,9 +161,7 @@ impl Facts for &Caller {
 
     fn fact(&mut self, sources: &[Source], index: usize) -> Result<Option<Fact<'_>>, Unidentified> {
         match sources[index] {
-            source if source == Source::ApiKey || source.is_of_the_caller() => {
-                Ok(Fact::of_caller(self, source))
-            }
+            source if source.is_told_by_a_caller() => Ok(Fact::of_caller(self, source)),
             // A request may well have it, and is then counted by this alternative.
             unknown => Err(Unidentified::Ambiguous(unknown)),
         }

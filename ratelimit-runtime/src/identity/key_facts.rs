@@ -169,11 +169,7 @@ impl Key {
     fn after(&self, sources: &[Source], taken: usize) -> &[Value] {
         (1..=taken).fold(&self.values, |values, next| match (values, sources.get(next)) {
             // One caller stands for both sides of `tenant+user`.
-            ([Value::Caller(_), ..], Some(&next))
-                if next == Source::ApiKey || next.is_of_the_caller() =>
-            {
-                values
-            }
+            ([Value::Caller(_), ..], Some(&next)) if next.is_told_by_a_caller() => values,
             _ => values.get(1..).unwrap_or_default(),
         })
     }

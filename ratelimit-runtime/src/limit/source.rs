@@ -54,6 +54,11 @@ impl Source {
         matches!(self, Self::User | Self::Tenant | Self::Caller(_))
     }
 
+    /// Whether a `Caller` is all that it takes to know its value.
+    pub(crate) fn is_told_by_a_caller(self) -> bool {
+        self == Self::ApiKey || self.is_of_the_caller()
+    }
+
     /// Whether the client can give it any value.
     pub(crate) fn is_chosen_by_the_client(self) -> bool {
         matches!(self, Self::Header(_) | Self::Query(_) | Self::Path(_))

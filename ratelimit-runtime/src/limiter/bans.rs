@@ -92,10 +92,9 @@ impl RateLimiter {
             ));
         }
         let (listed, is_cut_short) = engine.activity().bans.read(&engine.store).await?;
-        // A ban of another program's limit has no counter that this one could find.
+
         let with_peek = |ban: ListedBan| {
-            let limit = self.0.limits.has(&ban.limit).then_some(&ban.limit)?.into();
-            let claim = self.checked_claim(limit, &Key::of_stored(ban.client, None)).ok()?;
+            let claim = self.listed_claim(&ban.limit, ban.client)?;
             Some((ban, engine.resolve(&claim).op.doing(Action::Peek)))
         };
         let (listed, peeks): (Vec<ListedBan>, Vec<Op>) =

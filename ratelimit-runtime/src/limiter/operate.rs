@@ -7,7 +7,7 @@ use ratelimit_syntax::LONGEST_DURATION;
 use super::RateLimiter;
 use crate::algorithm::Action;
 use crate::error::Error;
-use crate::identity::{Key, ToKey};
+use crate::identity::{Key, StoredClient, ToKey};
 use crate::limit::{Catalogue, Limit};
 use crate::reservation::Claim;
 
@@ -103,6 +103,12 @@ impl RateLimiter {
             engine.store.operate(engine.resolve(&claim).op.doing(action)).await?;
         }
         Ok(())
+    }
+
+    /// For a client that a list has by its hash. `None` if the limit is another program's.
+    pub(crate) fn listed_claim(&self, limit: &str, client: StoredClient) -> Option<Claim> {
+        let limit = self.0.limits.has(limit).then_some(limit)?;
+        self.checked_claim(limit.into(), &Key::of_stored(client, None)).ok()
     }
 
     pub(crate) fn checked_claim(&self, limit: LimitRef, key: &Key) -> Result<Claim, Error> {

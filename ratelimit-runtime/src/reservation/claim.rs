@@ -82,6 +82,11 @@ impl Claim {
         }
     }
 
+    /// Empty unless the client is needed in words.
+    pub(crate) fn label(&self) -> &Label {
+        self.label.as_deref().unwrap_or(Label::NONE)
+    }
+
     /// Its own, or else its caller's.
     #[inline]
     pub(crate) fn quota(&self) -> Option<&Quota> {

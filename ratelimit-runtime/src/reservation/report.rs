@@ -101,8 +101,7 @@ impl Engine {
                 continue;
             };
             let claim = Claim::new(limit, identity, facts.identities);
-            let (key, label) =
-                (&self.resolve(&claim).op.key, claim.label.as_deref().unwrap_or(Label::NONE));
+            let (key, label) = (&self.resolve(&claim).op.key, claim.label());
             self.report_blocked(limit, Some(Sender { key, client: claim.client, label }));
         }
     }
